@@ -14,7 +14,7 @@ from mfbo.arrays import Array
 from mfbo.models.cokriging import SEARCH_RUNS, thinned
 from mfbo.models.linear_gp import LinearProblem
 from mfbo.models.priors import Prior, most_probable
-from mfbo.models.sparse.bound import Bound
+from mfbo.models.sparse.bound import Bound, Summary
 from mfbo.models.sparse.inducing import Sites
 from mfbo.models.sparse.posterior import Crowd
 
@@ -24,6 +24,8 @@ CLIMB_RUNS = 3000
 #: Adam's first step size, and the share of each minibatch in q(v).
 RATE = 0.05
 NATURAL_STEP = 0.3
+#: Factors by which all the runs may raise the variance, and the most precision that they give a direction in doubt.
+WIDENINGS, IN_DOUBT = 2 ** np.arange(0, 6.1, 0.25), 10.0
 
 
 def _subset(problem: LinearProblem, most: int, rng: np.random.Generator) -> LinearProblem:
@@ -123,6 +125,28 @@ def recalibrated(problem: LinearProblem, sites: Sites, guess: Array, climbed: Ar
     start, likelihood = np.where(held, climbed, guess), _subset(problem, 2 * SEARCH_RUNS, rng).log_likelihood
     mode, density = most_probable(likelihood, _holding(problem.prior, held, start), [start], 20, 0.1)
     return mode if density > likelihood(guess)[0] + problem.prior.log_density(guess)[0] - held.sum() else guess
+
+
+def widened(bound: Bound, summary: Summary) -> tuple[Bound, Summary]:
+    """Both, with the variance that suits the finest structure that all the runs show.
+
+    In a subset, noise hides that structure, so its likelihood expects too little of it. Along an eigenvector of the
+    runs' precision, with eigenvalue p, their shift is N(0, p + c p²) if the variance should be c times as large. Only
+    directions that are still in doubt are asked, since the prior no longer matters in the others.
+    """
+    count, precision = len(bound.sites), summary.precision - np.diag(bound.prior_precision)
+    by_trends = np.linalg.solve(summary.precision[count:, count:], precision[count:, :count])
+    values, directions = np.linalg.eigh(precision[:count, :count] - precision[:count, count:] @ by_trends)
+    shifts = (summary.shift[:count] - summary.shift[count:] @ by_trends) @ directions
+    doubted = (values > 1e-3) & (values < IN_DOUBT)
+    variances = values[doubted] + WIDENINGS[:, None] * values[doubted] ** 2
+    factor = WIDENINGS[np.argmin((np.log(variances) + shifts[doubted] ** 2 / variances).sum(axis=1))]
+    scales, parameters = slice(bound.problem.covariance.loading.blocks["log_scale"]), bound.parameters.copy()
+    step = min(np.log(factor) / 2, (bound.problem.prior.high - parameters)[scales].min())
+    parameters[scales] += step
+    stretch = np.exp(step * (np.arange(len(precision)) < count))
+    precision = precision * np.outer(stretch, stretch) + np.diag(bound.prior_precision)
+    return Bound(bound.problem, bound.sites, parameters), Summary(precision, stretch * summary.shift)
 
 
 def given_crowd(crowd: Crowd, parameters: Array, restarts: int, rng: np.random.Generator) -> Array:

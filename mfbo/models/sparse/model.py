@@ -93,12 +93,16 @@ class SparseCoKriging(ScalarModel):
         parameters = self._climbed(problem, rows, guess, rng)
         sites = _sites(problem, rows, parameters, self.inducing, rng)
         bound = Bound(problem, sites, learning.with_nugget(problem, rows, sites, parameters, rng))
-        crowd = Crowd(bound, rows, _learner(training, rng))
+        summary = bound.best_summary(rows)
+        if learning.is_tight(problem, rows, parameters, bound.parameters):
+            bound, summary = learning.widened(bound, summary)
+            parameters[: len(bound.kernel)] = bound.kernel
+        crowd = Crowd(bound, rows, summary, _learner(training, rng))
         for level, nearby in crowd.details.items():
             # Near neighbours tell noise from detail, which a scattered subset cannot.
             if level == int(level):
-                log_noise = np.log(nearby.detail.noise_ratio * nearby.detail.variance) / 2
-                parameters[len(bound.kernel) + int(level)] = min(parameters[len(bound.kernel) + int(level)], log_noise)
+                detail = nearby.detail
+                parameters[len(bound.kernel) + int(level)] = np.log(detail.noise_ratio * detail.variance) / 2
         parameters, origin = problem.prior.clip(parameters), {"form": problems.index(problem), "runs": len(training)}
         posterior = SparsePosterior(crowd, learning.given_crowd(crowd, parameters, 3, rng), origin)
         logger.info(_note(posterior))
@@ -157,7 +161,7 @@ def _restored(problem: LinearProblem, state: State) -> Crowd:
     details = {level: Detail(**detail) for level, detail in state["details"]}
     rows = np.flatnonzero(np.isin(problem.training.levels, state["summarised"]))
     check_dense(len(problem.training) - len(rows), "SparseCoKriging", "Fit it afresh.", "runs at uncrowded levels")
-    return Crowd(bound, rows, lambda level, *_: details.get(level))
+    return Crowd(bound, rows, bound.best_summary(rows), lambda level, *_: details.get(level))
 
 
 def _note(posterior: SparsePosterior) -> str:

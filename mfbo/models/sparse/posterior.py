@@ -20,7 +20,7 @@ from mfbo.models.kriging import Kriging, solve_lower
 from mfbo.models.latents import Stationary
 from mfbo.models.linear_gp import LinearGP
 from mfbo.models.posterior import Linked, Posterior
-from mfbo.models.sparse.bound import Bound, blocks
+from mfbo.models.sparse.bound import Bound, Summary, blocks
 from mfbo.models.sparse.nearby import Detail, Nearby, Residuals
 
 #: A level with fewer summarised runs than this has no neighbourhoods to speak of.
@@ -52,9 +52,8 @@ class View(NamedTuple):
 class Crowd:
     """Steps 1 and 2, standardised."""
 
-    def __init__(self, bound: Bound, rows: Array, learn: Learner) -> None:
-        self.bound, self.rows, self.problem = bound, rows, bound.problem
-        self.summary = bound.best_summary(rows)
+    def __init__(self, bound: Bound, rows: Array, summary: Summary, learn: Learner) -> None:
+        self.bound, self.rows, self.summary, self.problem = bound, rows, summary, bound.problem
         self.details: dict[float, Nearby] = {}
         training = self.problem.training
         levels, counts = np.unique(training.levels[rows], return_counts=True)

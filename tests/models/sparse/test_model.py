@@ -1,5 +1,6 @@
 import json
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -33,7 +34,8 @@ def test_with_every_crowded_run_inducing_it_is_the_exact_posterior(runs, kind):
     problem = CoKriging().problem(training, Scaling.of(training))
     parameters = np.append(problem.covariance.prior.centre, np.log([0.1, 0.05]))
     bound = Bound(problem, Sites(training.x[:30], training.levels[:30]), parameters)
-    sparse = SparsePosterior(Crowd(bound, np.arange(30), lambda *_: None), parameters, {})
+    rows = np.arange(30)
+    sparse = SparsePosterior(Crowd(bound, rows, bound.best_summary(rows), lambda *_: None), parameters, {})
     exact = LinearPosterior(problem, parameters)
     for ours, theirs in zip(sparse.joint(POINTS, [0, 1]), exact.joint(POINTS, [0, 1]), strict=True):
         assert ours == pytest.approx(theirs, abs=1e-5 * np.abs(theirs).max())
@@ -84,6 +86,28 @@ def test_noise_is_found_and_averaged_out(runs, truth, settings):
     assert np.sqrt(posterior.noise_variance(0)) == pytest.approx(0.2, rel=0.2)
     assert np.std(mean - truth(POINTS, 0)) < 0.04
     assert np.mean((mean - truth(POINTS, 0)) ** 2 < 4 * variance) > 0.8
+
+
+def test_noise_that_a_subset_takes_for_detail_is_found_by_neighbours():
+    rng = np.random.default_rng(0)
+    x = rng.random((3000, 2))
+    y = np.sin(14 * x[:, 0]) * np.cos(12 * x[:, 1]) + rng.normal(0, 0.03, len(x))
+    emulator = mfbo.fit(mfbo.Data.from_arrays([x], [y]), SparseCoKriging(inducing=20), seed=0)
+    assert np.sqrt(emulator.fit.outputs[0].noise_variance(0)) == pytest.approx(0.03, rel=0.25)
+
+
+@pytest.mark.parametrize("factor", [1, 8])
+def test_all_the_runs_correct_a_variance_that_is_too_small(runs, factor):
+    training, rng = runs((1500,)), np.random.default_rng(0)
+    problem = CoKriging("matern52").problem(training, Scaling(np.zeros(1), np.ones(1), np.ones(1, bool)))
+    rows, parameters = np.arange(1500), np.array([0, -1.5, -1.5, 0.0])
+    sites = Sites(training.x[:200], training.levels[:200])
+    features = Bound(problem, sites, parameters).whitening(training.x, training.levels)
+    y = np.sqrt(factor) * rng.normal(size=200) @ features + rng.normal(size=1500)
+    bound = Bound(replace(problem, training=replace(training, y=y[:, None])), sites, parameters)
+    wider, summary = learning.widened(bound, bound.best_summary(rows))
+    assert np.exp(2 * wider.parameters[0]) == pytest.approx(factor, rel=0.5)
+    assert summary.mean == pytest.approx(wider.best_summary(rows).mean, abs=1e-6)
 
 
 def test_a_warm_start_keeps_the_inducing_points_and_learns_a_new_run(runs):
