@@ -1,8 +1,10 @@
-"""Measure `mfbo.integrate`: python -m benchmarks.integration [accuracy] [call] [scale].
+"""Measure `mfbo.integrate`: python -m benchmarks.integration [accuracy] [call] [quadrature] [scale].
 
 accuracy  Error, interval width and coverage against the best linear unbiased estimator on independent points, which is
           given the true covariance and fractional counts for nothing.
 call      Multilevel Monte Carlo to a tolerance on a European call, whose price is known.
+quadrature
+          Error and coverage from the cost of 5 and 15 target runs, on smooth, kinked and broken integrands.
 scale     The time and memory that the framework adds to millions of runs.
 """
 
@@ -129,6 +131,40 @@ def call(options):
         )
 
 
+#: Functions of the unit cube, by their number of inputs.
+INTEGRANDS = {
+    "wave": (1, lambda x: np.sin(14 * x[0]) * x[0]),
+    "smooth": (2, lambda x: np.exp(x[0] * x[1]) * np.sin(3 * x[0] + x[1])),
+    "peak": (3, lambda x: 1 / (1 + 9 * ((x[0] - 0.3) ** 2 + (x[1] - 0.6) ** 2)) + x[0] * x[2]),
+    "corner": (4, lambda x: (1 + x[0] + 0.5 * x[1] + x[2] + 0.3 * x[3]) ** -3.0),
+    "kink": (2, lambda x: np.maximum(x[0] + 0.6 * x[1] - 0.9, 0)),
+    "cone": (2, lambda x: np.exp(-3 * abs(x[0] - 0.4) - 2 * abs(x[1] - 0.7))),
+    "cusp": (1, lambda x: np.sqrt(abs(x[0] - 0.37))),
+    "step": (1, lambda x: x[0] ** 2 + (x[0] > 0.62)),
+}
+
+
+def rough_copy(function, spread, shifted, x):
+    return function(0.95 * x + 0.02) if shifted else 0.9 * function(x) + 0.2 * spread * np.sin(4 * x[0])
+
+
+def quadrature(options):
+    for budget in (5, 15):
+        rows = []
+        for position, (inputs, function) in enumerate(INTEGRANDS.values()):
+            truth = function(stats.qmc.Sobol(inputs, rng=0).random(2**19).T)
+            for seed in range(10 * position, 10 * position + 10):
+                simulator = mfbo.Simulator([partial(rough_copy, function, truth.std(), seed % 2), function], [0.2, 1])
+                result = mfbo.integrate(simulator, [(0, 1)] * inputs, budget=budget, method="quadrature", seed=seed)
+                rows.append(np.abs(np.subtract([truth.mean(), result.interval()[1]], result.mean)) / truth.std())
+        errors, halves = np.transpose(rows)
+        print(
+            f"budget {budget}: median error {np.median(errors):.4f} sd, median half-width {np.median(halves):.3f} sd, "
+            f"covered {np.mean(errors <= halves):.2f}, worst miss {np.max(errors / halves):.1f} half-widths",
+            flush=True,
+        )
+
+
 def scale(options):
     simulator = mfbo.Simulator(lambda x: x[:, 0] * x[:, 1] + x[:, 4], 1, vectorized=True)
 
@@ -153,7 +189,7 @@ def scale(options):
 
 
 def main():
-    parts = {"accuracy": accuracy, "call": call, "scale": scale}
+    parts = {"accuracy": accuracy, "call": call, "quadrature": quadrature, "scale": scale}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="part", help="by default, all")
     parser.add_argument("--repeats", type=int, default=200)

@@ -16,6 +16,11 @@ STEP = 0.05
 LEAPS = 3
 
 
+def caution(runs: int) -> float:
+    """A factor for variances. No model is exactly right, and one chosen on few runs looks better on them than it is."""
+    return 1 + 6 / (runs + 3)
+
+
 class Laplace:
     """The posterior round `mode`. Parameters that are `held`, or lie on a bound, stay where they are."""
 

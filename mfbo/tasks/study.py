@@ -60,6 +60,12 @@ class Study:
         """The budget that is neither spent nor held for pending runs."""
         return self.budget - self.spent - sum(request.cost for request in self.pending)
 
+    def committed(self, level: float | None = None, least_cost: float = 0.0) -> float:
+        """What is spent or held for runs at `level`, or at all levels, with none cheaper than `least_cost`."""
+        costs = [(e.request.level, e.cost) for e in self.evaluations]
+        costs += [(request.level, request.cost) for request in self.pending]
+        return sum(max(cost, least_cost) for at, cost in costs if level in (at, None))
+
     def affords(self, cost: Any) -> Any:
         return cost <= self.remaining + ROUNDING * self.budget
 

@@ -15,7 +15,7 @@ from mfbo.models.chain.posterior import ChainPosterior
 from mfbo.models.chain.search import on_all_runs, search, starts_for
 from mfbo.models.chain.sweep import Sweep
 from mfbo.models.cokriging import SEARCH_RUNS
-from mfbo.models.hyperparameters import Laplace
+from mfbo.models.hyperparameters import Laplace, caution
 from mfbo.models.scaling import Scaling
 
 KERNELS = ("rbf", "matern52")
@@ -135,10 +135,8 @@ class Contest:
         counts = np.floor(weights * affordable(draws, len(self.runs)) + 0.8).astype(int) * (draws > 1)
         counts[weights.argmax()] = max(counts[weights.argmax()], 1)
         weights /= weights[counts > 0].sum()
-        # No form is exactly right, and one chosen on few runs looks better on them than it is.
-        caution = 1 + 6 / (len(self.runs) + 3)
         return [
-            Member(entry.link, parameters, weight / count, caution)
+            Member(entry.link, parameters, weight / count, caution(len(self.runs)))
             for entry, weight, count in zip(entries, weights.tolist(), counts.tolist(), strict=True)
             for parameters in (entry.laplace.draws(count, self.rng) if count != 1 else [entry.laplace.mode])
         ]

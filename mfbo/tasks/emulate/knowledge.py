@@ -157,10 +157,7 @@ class Knowledge:
         return bool(((variances.mean(axis=1) > RESOLVED**2 * means.var(axis=1)) & ~self._settled).any())
 
     def committed(self, level: float | None = None) -> float:
-        """What is spent or held for runs at `level`, or at all levels, with none cheaper than `least_cost`."""
-        costs = [(e.request.level, e.cost) for e in self.study.evaluations]
-        costs += [(request.level, request.cost) for request in self.study.pending]
-        return sum(max(cost, self.least_cost) for at, cost in costs if level in (at, None))
+        return self.study.committed(level, self.least_cost)
 
     def meets(self, errors: Array, spreads: Array) -> bool:
         """Whether an accuracy was asked for and these errors are within it."""

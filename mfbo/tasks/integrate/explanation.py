@@ -16,7 +16,8 @@ def explain(source: Analysis | Quadrature) -> str:
 
 def _quadrature(quadrature: Quadrature) -> list[str]:
     why = ["The budget pays for too few runs of the target to sample it."] * (quadrature.settings.method == "auto")
-    return [*why, f"The estimate is the integral of {quadrature.model!r}, and its interval is as good as that model."]
+    model = quadrature.study.model or "a co-kriging model"
+    return [*why, f"The estimate is the integral of {model}, and its interval is as good as that model."]
 
 
 def _sampling(analysis: Analysis) -> list[str]:

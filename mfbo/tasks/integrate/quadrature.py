@@ -6,16 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
-from mfbo import models
 from mfbo.acquisition.lookahead import look_ahead
 from mfbo.acquisition.quadrature import variance_fall
 from mfbo.acquisition.search import maximise
 from mfbo.arrays import Array
 from mfbo.estimators.grouped import Estimate
 from mfbo.models.base import Fit, Model
+from mfbo.models.hyperparameters import caution
 from mfbo.models.kernel_means import Measure
 from mfbo.models.linear_gp import LinearPosterior
 from mfbo.models.routing import default_model
+from mfbo.models.smoothness import SmoothOrRough
 from mfbo.models.training import Training
 from mfbo.records import RunTable
 from mfbo.space.region import Region
@@ -32,6 +33,8 @@ from mfbo.tasks.study import Study
 MOST_RUNS = 300
 #: A cheap run is not counted as cheaper than the budget over this, or cheap levels would use up the runs.
 RUNS_PER_BUDGET = 100
+#: The target keeps this share of what is spent. A few runs fit almost any link, so the model would never ask for more.
+TARGET_SHARE = 0.4
 
 
 class Quadrature:
@@ -53,8 +56,9 @@ class Quadrature:
 
     @cached_property
     def model(self) -> Model:
+        usual = SmoothOrRough("matern52", "matern32", margin=0.0, restarts=4)
         # Slopes are in the user's units, which normal scores are not.
-        return self.study.model or default_model(replace(self.training, gradient=None), models.CoKriging())
+        return self.study.model or default_model(replace(self.training, gradient=None), usual)
 
     @cached_property
     def at_target(self) -> Array:
@@ -80,10 +84,15 @@ class Quadrature:
         if type(posterior) is not LinearPosterior:
             return 1.0
         errors, variances = posterior.kriging.leave_one_out()
-        rows = posterior.problem.training.levels == self.target
-        squares = errors[rows] ** 2 / variances[rows]
+        top = posterior.problem.training.levels == self.target
         # One error far beyond the largest that chance would give marks a kink, which a stationary kernel plays down.
-        return float(np.sqrt(max(squares.mean(), squares.max() / np.log(len(squares) + 2), 1.0)))
+        # The target's few runs may all be far from it, so the cheap ones are asked too.
+        ratios = [
+            max(squares.mean(), squares.max() / np.log(len(squares) + 2))
+            for rows in (top, ~top)
+            if len(squares := errors[rows] ** 2 / variances[rows])
+        ]
+        return float(np.sqrt(caution(int(top.sum())) * max(*ratios, 1.0)))
 
     def mean(self, column: int) -> Estimate:
         if not self.modelled:
@@ -117,6 +126,8 @@ class Quadrature:
             if (errors <= self.settings.tolerances(self.names)).all():
                 return TOLERANCE_MET
         least_cost = min(study.budget / RUNS_PER_BUDGET, (study.cost(self.target) or study.budget) / 8)
+        if self.target in levels and study.committed(self.target) < TARGET_SHARE * study.committed():
+            levels = [self.target]
         score = market.score(_Gain(self), levels, least_cost)
         values, column, best = maximise(score, region, self.runs.values[:0], study.rng("search", study.next_id))
         if best == -np.inf:

@@ -206,6 +206,17 @@ def test_quadrature_uses_the_cheap_level_and_holds(smooth):
     assert result.variance().value == pytest.approx(variance, rel=0.1)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_quadrature_holds_when_a_cusp_draws_the_runs_to_the_cheap_level(seed):
+    def cusp(x):
+        return np.sqrt(abs(x[0] - 0.37))
+
+    simulator = mfbo.Simulator([lambda x: 0.9 * cusp(x) + 0.05 * np.sin(4 * x[0]), cusp], [0.2, 1])
+    result = mfbo.integrate(simulator, [(0, 1)], budget=15, method="quadrature", seed=seed)
+    low, high = result.interval(0.95)
+    assert low < (0.37**1.5 + 0.63**1.5) / 1.5 < high < low + 0.02 and result.allocation[1] >= 5
+
+
 def test_quadrature_stops_at_a_tolerance(smooth):
     result = smooth.integrate(smooth.simulator(costs=[0.5, 1]), method="quadrature", budget=40, tolerance=0.005)
     assert result.stop_reason == "the tolerance is met" and abs(result.mean - smooth.truth) < 0.01
