@@ -10,14 +10,36 @@ from mfbo.models.training import Training
 EXACT_RUNS = 3000
 #: Above this many, the gradient-enhanced model would have room for too few of their slopes.
 GRADIENT_RUNS = 1500
+#: A level with no more runs than this gains nothing from a summary.
+CROWDED_RUNS = 1000
+
+
+def crowded_levels(training: Training) -> list[int]:
+    """The cheap levels that `Automatic` summarises: the fullest, until few enough runs are left."""
+    if training.fidelities.continuous:
+        return []
+    counts, chosen = np.bincount(training.levels.astype(int), minlength=training.fidelities.count), []
+    for level in np.argsort(-counts[:-1], kind="stable").tolist():
+        if counts.sum() > EXACT_RUNS and counts[level] > CROWDED_RUNS:
+            chosen.append(level)
+            counts[level] = 0
+    return chosen
 
 
 def default_model(training: Training, usual: Model) -> Model:
     """`usual`, unless the runs call for another. The sparse model says what it did in its notes and in the log."""
     runs = np.isfinite(training.y).sum(axis=0).max(initial=0)
     if runs > EXACT_RUNS:
+        # With few runs at the target, only an average over links has intervals that hold.
+        if isinstance(usual, models.Automatic) and _uncrowded_runs(training) <= EXACT_RUNS:
+            return usual
         own_kernels = isinstance(usual, models.CoKriging) and usual.kernels != "matern52"
         return models.SparseCoKriging(usual.settings()["kernels"]) if own_kernels else models.SparseCoKriging()
     if runs <= GRADIENT_RUNS and training.gradient is not None and np.isfinite(training.gradient).any():
         return models.GradientEnhanced()
     return usual
+
+
+def _uncrowded_runs(training: Training) -> int:
+    outputs = map(training.output, range(training.y.shape[1]))
+    return max(int(np.isin(own.levels, crowded_levels(own), invert=True).sum()) for own in outputs)

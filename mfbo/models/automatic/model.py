@@ -14,15 +14,16 @@ import numpy as np
 from mfbo import checks
 from mfbo.models.automatic.contest import Contest
 from mfbo.models.automatic.continuous import fit_continuous, restore_continuous
+from mfbo.models.automatic.crowded import CrowdedPosterior, CrowdedSweep
 from mfbo.models.automatic.notes import describe
 from mfbo.models.base import Fit, ScalarModel, State
 from mfbo.models.chain.forms import Form
 from mfbo.models.chain.link import Runs
-from mfbo.models.chain.posterior import ChainPosterior
-from mfbo.models.chain.sweep import Sweep
 from mfbo.models.limits import check_dense
 from mfbo.models.posterior import Posterior
+from mfbo.models.routing import crowded_levels
 from mfbo.models.scaling import Scaling
+from mfbo.models.sparse import SparseCoKriging
 from mfbo.models.training import Training
 
 #: A level below the target looks for parents among this many of the levels just under it.
@@ -34,6 +35,8 @@ PROBES = 4
 
 class Automatic(ScalarModel):
     """The default emulator: co-kriging, NARGP and the target level alone, weighted by their evidence.
+
+    Above 3,000 runs, a cheap level that has over 1,000 of them may be a `SparseCoKriging` of its own.
 
     Parameters
     ----------
@@ -74,31 +77,44 @@ class Automatic(ScalarModel):
         self, training: Training, rng: np.random.Generator, start: State | None, shortlists: Sequence[set[str]] = ()
     ) -> Posterior:
         """`shortlists` name the forms worth trying at each level."""
-        check_dense(len(training), "Automatic")
+        crowded = crowded_levels(training)
+        _check_size(training, crowded)
         if training.fidelities.continuous:
             return fit_continuous(training, rng, start, self.draws)
-        scaling, sweep, evidence = Scaling.of(training), Sweep(), []
+        scaling, sweep, warm = Scaling.of(training), CrowdedSweep(), dict((start or {}).get("crowds", ()))
+        evidence: list[dict[str, float]] = []
         for level in range(training.fidelities.count):
-            top = level == training.fidelities.target
-            shortlist = shortlists[level] if shortlists else None
-            contest = Contest(sweep, Runs.of(training, scaling, level), rng, start, shortlist)
+            runs, top = Runs.of(training, scaling, level), level == training.fidelities.target
+            if level in crowded:
+                sweep.crowds[level] = SparseCoKriging().summarise(runs.training, rng, warm.get(level))
+                sweep.levels.append([])
+                evidence.append({})
+                continue
+            contest = Contest(sweep, runs, rng, start, shortlists[level] if shortlists else None)
             parents = [int(parent) for parent in np.unique(training.levels) if parent < level]
             contest.hold(parents if top else parents[-NEAR:], scaling)
             sweep.levels.append(contest.members(self.draws if top else (self.draws + 1) // 2))
             evidence.append(contest.evidence)
-        return ChainPosterior(sweep, scaling, evidence)
+        return CrowdedPosterior(sweep, scaling, evidence)
 
     def restore_output(self, training: Training, state: State) -> Posterior:
-        check_dense(len(training), "Automatic")
+        crowds = dict(state.get("crowds", ()))
+        _check_size(training, list(crowds))
         if training.fidelities.continuous:
             return restore_continuous(training, state)
-        scaling = Scaling.from_description(state["scaling"])
+        scaling, sweep = Scaling.from_description(state["scaling"]), CrowdedSweep()
+        for level, own in crowds.items():
+            sweep.crowds[level] = SparseCoKriging().restore_summary(Runs.of(training, scaling, level).training, own)
 
         def named(level: int, name: str) -> Form:
             form = Form.named(name)
             return form.with_rho(1.0, level, scaling) if form.kind == "additive" else form
 
-        return ChainPosterior.restored(Sweep(), training, state, named)
+        return CrowdedPosterior.restored(sweep, training, state, named)
+
+
+def _check_size(training: Training, crowded: list[int]) -> None:
+    check_dense(int(np.isin(training.levels, crowded, invert=True).sum()), "Automatic")
 
 
 def _with_notes(fit: Fit, training: Training) -> Fit:

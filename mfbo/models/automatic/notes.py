@@ -81,4 +81,7 @@ def describe(states: Sequence[State], fidelities: Fidelities) -> tuple[str, ...]
         else:
             verdict = _verdict(factors[0], _share_using(states[0], level))
         notes.append(f"Level {fidelities.label(level)!r} {verdict}.")
+    for level, crowd in states[0].get("crowds", ()):
+        label, count = fidelities.label(level), len(crowd["inducing_levels"])
+        notes.append(f"Sparse model: level {label!r} is summarised by {count:,} inducing points.")
     return tuple(notes)

@@ -1,7 +1,7 @@
 """A fitted chain, in the user's units."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -56,8 +56,8 @@ class ChainPosterior(Posterior):
                     return link["pilot"] or link["members"][0][0]
         return None
 
-    @staticmethod
-    def restored(sweep: Sweep, training: Training, state: State, form: Callable[[int, str], Form]) -> "ChainPosterior":
+    @classmethod
+    def restored(cls, sweep: Sweep, training: Training, state: State, form: Callable[[int, str], Form]) -> Self:
         """From an empty `sweep`, and the `form` of a level that goes by a name."""
         scaling = Scaling.from_description(state["scaling"])
         for level, links in enumerate(state["chain"]):
@@ -66,12 +66,15 @@ class ChainPosterior(Posterior):
                 link = Link(sweep, runs, form(level, saved["form"])).guided(sweep, np.array(saved["pilot"]))
                 members += [Member(link, np.array(parameters), *rest) for parameters, *rest in saved["members"]]
             sweep.levels.append(members)
-        return ChainPosterior(sweep, scaling, state["record"])
+        return cls(sweep, scaling, state["record"])
 
     @property
     def gp(self) -> list[Any]:
         """A `GPy.core.GP` per level, of the features and its parents' means: the weightiest, if there are several."""
-        return [max(members, key=lambda member: member.weight).posterior.gp for members in self.sweep.levels]
+        return [self._gp(level) for level in range(len(self.sweep.levels))]
+
+    def _gp(self, level: int) -> Any:
+        return max(self.sweep.levels[level], key=lambda member: member.weight).posterior.gp
 
     def _at(self, *xs: Array) -> tuple[Sweep, list[Sites]]:
         """A sweep that remembers the last few sets of points, since acquisitions ask about each many times.

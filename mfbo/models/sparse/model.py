@@ -80,10 +80,12 @@ class SparseCoKriging(ScalarModel):
         return [problem, smooth.problem(training, scaling)] if self.automatic else [problem]
 
     def fit_output(self, training: Training, rng: np.random.Generator, start: State | None) -> Posterior:
-        rows = crowded(training.levels)
-        if len(rows) <= self.inducing:
+        if len(crowded(training.levels)) <= self.inducing:
             return self.exact.fit_output(training, rng, start)
-        problems = self._problems(training, Scaling.of(training))
+        return self.summarise(training, rng, start)
+
+    def summarise(self, training: Training, rng: np.random.Generator, start: State | None) -> SparsePosterior:
+        rows, problems = crowded(training.levels), self._problems(training, Scaling.of(training))
         if start is not None and _still_serves(start, problems):
             crowd = _restored(problems[start["origin"]["form"]], start)
             return SparsePosterior(
@@ -122,6 +124,9 @@ class SparseCoKriging(ScalarModel):
     def restore_output(self, training: Training, state: State) -> Posterior:
         if "sparse" not in state:
             return self.exact.restore_output(training, state)
+        return self.restore_summary(training, state)
+
+    def restore_summary(self, training: Training, state: State) -> SparsePosterior:
         problem = self._problems(training, Scaling.from_description(state["scaling"]))[state["origin"]["form"]]
         return SparsePosterior(_restored(problem, state), np.array(state["sparse"]), state["origin"])
 
@@ -165,10 +170,11 @@ def _restored(problem: LinearProblem, state: State) -> Crowd:
 
 
 def _note(posterior: SparsePosterior) -> str:
-    crowd = posterior.crowd
+    crowd, exact = posterior.crowd, len(posterior.exact)
     return (
         f"Sparse model: {len(crowd.rows):,} runs are summarised by {len(crowd.bound.sites):,} inducing points, "
-        f"and {len(posterior.exact):,} are kept exactly, since an exact model's time grows with the cube of the runs."
+        + (f"and {exact:,} are kept exactly, " if exact else "")
+        + "since an exact model's time grows with the cube of the runs."
     )
 
 

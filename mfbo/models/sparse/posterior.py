@@ -180,7 +180,7 @@ class SparsePosterior(Posterior):
         rows = np.union1d(tree.query(np.column_stack([sites.x, sites.levels]))[1], self.exact)
         return LinearGP(replace(self.problem, training=training.rows(rows)), self.parameters)
 
-    def _at(self, x: Array, levels: Sequence[float]) -> list[View]:
+    def views(self, x: Array, levels: Sequence[float]) -> list[View]:
         """Views in the user's units, in which the exact runs explain more of the error and add that of their trends."""
         views = []
         for view, offset, scale in zip(
@@ -202,21 +202,21 @@ class SparsePosterior(Posterior):
         return np.column_stack([view.mean for view in views]), covariance.T
 
     def joint(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
-        means, covariances = zip(*(self._moments(self._at(block, levels)) for block in blocks(x)), strict=True)
+        means, covariances = zip(*(self._moments(self.views(block, levels)) for block in blocks(x)), strict=True)
         return np.concatenate(means), np.concatenate(covariances)
 
     def covariance(self, x: Array, level: float, other_x: Array, other_level: float) -> Array:
-        (left,) = self._at(x, [level])
+        (left,) = self.views(x, [level])
         if other_x is x and other_level == level:
             return self.crowd.between(left, left, self.kernel)
-        rights = (self._at(block, [other_level])[0] for block in blocks(other_x))
+        rights = (self.views(block, [other_level])[0] for block in blocks(other_x))
         return np.hstack([self.crowd.between(left, right, self.kernel) for right in rights])
 
     def linked(self, anchors: Array, level: float) -> Linked:
-        (left,) = self._at(anchors, [level])
+        (left,) = self.views(anchors, [level])
 
         def evaluate(x: Array, levels: Sequence[float]) -> tuple[Array, Array, list[Array]]:
-            views = self._at(x, levels)
+            views = self.views(x, levels)
             return *self._moments(views), [self.crowd.between(left, view, self.kernel) for view in views]
 
         return evaluate

@@ -140,13 +140,13 @@ def test_fit_and_the_loop_switch_to_it_and_say_so(truth, monkeypatch, caplog):
     data = mfbo.Data.from_arrays([x, POINTS[:3]], [truth(x, 1), truth(POINTS[:3], 0)])
     with caplog.at_level(logging.INFO, "mfbo"):
         emulator = mfbo.fit(data)
-    assert isinstance(emulator.model, SparseCoKriging)
-    assert "3,001 runs are summarised" in repr(emulator)
+    assert "Sparse model: level 0 is summarised" in repr(emulator)
     assert "3,001 runs are summarised" in caplog.text
     simulator = mfbo.Simulator([lambda x, error=error: truth(x[None], error)[0] for error in (1, 0)], [1, 10])
     best = mfbo.minimize(simulator, [(0, 1)] * 2, data=data, budget=50, seed=0)
     assert best.fun < -0.98
-    assert isinstance(best.emulator.model, SparseCoKriging)
+    assert "Sparse model" in repr(best.emulator)
+    assert "3,001 runs are summarised" in repr(mfbo.fit(mfbo.Data.from_arrays([x], [truth(x, 1)])))
 
 
 @pytest.mark.parametrize("settings", [{"inducing": 0}, {"inducing": 10**6}, {"batch": 0.5}, {"kernels": "cubic"}])

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+import mfbo
+from mfbo.fidelities import Fidelities
+from mfbo.models import Automatic, routing
+from mfbo.space import as_space
+
+POINTS = np.random.default_rng(9).random((200, 3))
+
+
+def target(x):
+    return np.abs(x[:, 0] - 0.4) + np.tanh(8 * (x[:, 1] - x[:, 2]))
+
+
+def cheap(x):
+    return 0.8 * target(0.95 * x) + 0.2 * x[:, 1]
+
+
+def runs(count, noise=0.0):
+    rng = np.random.default_rng(0)
+    low, high = rng.random((count, 3)), rng.random((8, 3))
+    return mfbo.Data.from_arrays([low, high], [cheap(low) + rng.normal(0, noise, count), target(high)])
+
+
+@pytest.fixture
+def small(monkeypatch):
+    monkeypatch.setattr(routing, "EXACT_RUNS", 100)
+    monkeypatch.setattr(routing, "CROWDED_RUNS", 50)
+
+
+def test_intervals_hold_with_thousands_of_cheap_runs_and_a_few_at_the_target():
+    prediction = mfbo.fit(runs(3500), seed=0).predict(POINTS)
+    low, high = prediction.interval(0.95)
+    assert np.mean((low < target(POINTS)) & (target(POINTS) < high)) > 0.88
+    assert np.std(prediction.mean - target(POINTS)) < 0.04
+
+
+def test_a_summarised_level_serves_as_an_exact_one_does(small, tmp_path):
+    emulator = mfbo.fit(runs(200, noise=0.05), Automatic(draws=2), seed=0)
+    posterior, x = emulator.fit.outputs[0], POINTS[:20]
+    assert list(posterior.sweep.crowds) == [0] and len(emulator.gp) == 2
+    assert np.sqrt(posterior.noise_variance(0)) == pytest.approx(0.05, rel=0.5)
+    whole = np.block([[posterior.covariance(x, a, x, b) for b in (0, 1)] for a in (0, 1)])
+    joint = posterior.joint(x, [0, 1])[1]
+    assert np.linalg.eigvalsh(whole).min() > -1e-9
+    assert whole.diagonal(20) == pytest.approx(joint[:, 0, 1])
+    assert whole.diagonal()[:20] == pytest.approx(joint[:, 0, 0])
+    draws = emulator.sample(x, 2000, fidelity=0, seed=0)
+    assert draws.std(axis=0) == pytest.approx(emulator.predict(x, fidelity=0).std, rel=0.07)
+    emulator.save(tmp_path / "saved")
+    before, after = emulator.predict(x), mfbo.load(tmp_path / "saved").predict(x)
+    assert after.mean == pytest.approx(before.mean) and after.std == pytest.approx(before.std)
+
+
+@pytest.mark.parametrize(
+    ("counts", "crowded", "automatic"),
+    [((90, 10), [], True), ((90, 70, 5), [0], True), ((90, 200, 30), [1, 0], True), ((200, 101), [0], False)],
+)
+def test_the_fullest_cheap_levels_are_summarised_unless_the_target_is_crowded_too(small, counts, crowded, automatic):
+    levels = np.repeat(np.arange(len(counts)), counts).astype(float)
+    column = np.zeros((len(levels), 1))
+    training = mfbo.models.Training(
+        column, levels, column, column, Fidelities(tuple(range(len(counts)))), as_space([(0, 1)])
+    )
+    assert routing.crowded_levels(training) == crowded
+    assert isinstance(routing.default_model(training, Automatic()), Automatic) == automatic
