@@ -240,7 +240,7 @@ class SampledIntegral(Integral):
 
     @property
     def variance(self) -> float:
-        nodes = self.measure.nodes(1024, np.random.default_rng(self.seed))
+        nodes = self.measure.nodes(512, np.random.default_rng(self.seed))
         return float(abs(self.posterior.covariance(nodes, self.level, nodes, self.level).mean()))
 
     def covariance(self, x: Array, levels: list[float]) -> Array:

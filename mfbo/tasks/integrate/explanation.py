@@ -16,7 +16,7 @@ def explain(source: Analysis | Quadrature) -> str:
 
 def _quadrature(quadrature: Quadrature) -> list[str]:
     why = ["The budget pays for too few runs of the target to sample it."] * (quadrature.settings.method == "auto")
-    model = quadrature.study.model or "a co-kriging model"
+    model = quadrature.study.model or "an emulator"
     return [*why, f"The estimate is the integral of {model}, and its interval is as good as that model."]
 
 

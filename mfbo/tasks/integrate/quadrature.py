@@ -6,15 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
+from mfbo import models
 from mfbo.acquisition.lookahead import look_ahead
 from mfbo.acquisition.quadrature import variance_fall
 from mfbo.acquisition.search import maximise
 from mfbo.arrays import Array
 from mfbo.estimators.grouped import Estimate
-from mfbo.models.base import Fit, Model
+from mfbo.models.base import Fit, Model, State
 from mfbo.models.hyperparameters import caution
 from mfbo.models.kernel_means import Measure
 from mfbo.models.linear_gp import LinearPosterior
+from mfbo.models.posterior import Posterior
 from mfbo.models.routing import default_model
 from mfbo.models.smoothness import SmoothOrRough
 from mfbo.models.training import Training
@@ -35,6 +37,25 @@ MOST_RUNS = 300
 RUNS_PER_BUDGET = 100
 #: The target keeps this share of what is spent. A few runs fit almost any link, so the model would never ask for more.
 TARGET_SHARE = 0.4
+#: Up to this many target runs, the most probable link is overconfident, so the answer averages over this many draws.
+FEW_RUNS, DRAWS = 30, 12
+
+
+def doubt(posterior: Posterior) -> float:
+    """By how much a linear model's errors on runs that it has not seen exceed what it expects."""
+    if type(posterior) is not LinearPosterior:
+        return 1.0
+    errors, variances = posterior.kriging.leave_one_out()
+    training = posterior.problem.training
+    top = training.levels == training.fidelities.target
+    # One error far beyond the largest that chance would give marks a kink, which a stationary kernel plays down.
+    # The target's few runs may all be far from it, so the cheap ones are asked too.
+    ratios = [
+        max(squares.mean(), squares.max() / np.log(len(squares) + 2))
+        for rows in (top, ~top)
+        if len(squares := errors[rows] ** 2 / variances[rows])
+    ]
+    return float(np.sqrt(caution(int(top.sum())) * max(*ratios, 1.0)))
 
 
 class Quadrature:
@@ -55,12 +76,6 @@ class Quadrature:
         return Training.of(self.runs, self.names, self.study.space, self.study.fidelities, self.study.noise)
 
     @cached_property
-    def model(self) -> Model:
-        usual = SmoothOrRough("matern52", "matern32", margin=0.0, restarts=4)
-        # Slopes are in the user's units, which normal scores are not.
-        return self.study.model or default_model(replace(self.training, gradient=None), usual)
-
-    @cached_property
     def at_target(self) -> Array:
         """(n, outputs)"""
         return self.training.y[self.training.levels == self.target]
@@ -69,40 +84,46 @@ class Quadrature:
     def modelled(self) -> bool:
         return bool(self.names and np.isfinite(self.at_target).any(axis=0).all())
 
+    def _fitted(self, usual: Model, start: State | None) -> Fit:
+        # Slopes are in the user's units, which normal scores are not.
+        model = self.study.model or default_model(replace(self.training, gradient=None), usual)
+        return model.fit(self.training, self.study.rng("fit", len(self.study.evaluations)), start)
+
+    @cached_property
+    def steering(self) -> Fit:
+        """The model that chooses runs: quick to refit, with exact integrals."""
+        return self._fitted(SmoothOrRough("matern52", "matern32", margin=0.0, restarts=4), self.memory.get("fit"))
+
     @cached_property
     def fit(self) -> Fit:
-        return self.model.fit(self.training, self.study.rng("fit", len(self.study.evaluations)), self.memory.get("fit"))
+        """The model that gives the answer."""
+        return self._fitted(models.Automatic(DRAWS), None) if self.averages else self.steering
+
+    @property
+    def averages(self) -> bool:
+        return self.study.model is None and len(self.at_target) <= FEW_RUNS
 
     @property
     def failed_share(self) -> float:
         ok = self.runs.ok[self.runs.levels == self.target]
         return float(1 - ok.mean()) if len(ok) else 0.0
 
-    def doubt(self, column: int) -> float:
-        """By how much the model's errors on runs that it has not seen exceed what it expects."""
-        posterior = self.fit.outputs[column]
-        if type(posterior) is not LinearPosterior:
-            return 1.0
-        errors, variances = posterior.kriging.leave_one_out()
-        top = posterior.problem.training.levels == self.target
-        # One error far beyond the largest that chance would give marks a kink, which a stationary kernel plays down.
-        # The target's few runs may all be far from it, so the cheap ones are asked too.
-        ratios = [
-            max(squares.mean(), squares.max() / np.log(len(squares) + 2))
-            for rows in (top, ~top)
-            if len(squares := errors[rows] ** 2 / variances[rows])
-        ]
-        return float(np.sqrt(caution(int(top.sum())) * max(*ratios, 1.0)))
-
     def mean(self, column: int) -> Estimate:
         if not self.modelled:
             return Estimate(np.nan, np.inf)
-        integral = self.measure.integral(self.fit.outputs[column], self.target, self.study.rng("integral"))
         observed = self.at_target[np.isfinite(self.at_target[:, column]), column]
-        error = np.hypot(self.doubt(column) * np.sqrt(integral.variance), integral.numerical_error)
-        allowance = self.failed_share * float(np.ptp(observed))
-        # The kernel's scale is itself an estimate, from the target's few runs.
-        return Estimate(integral.mean, float(error), max(len(observed) - 1, 1), allowance)
+        # The kernel's scale is itself an estimate from the target's few runs, which an average has partly allowed for.
+        freedom = len(observed) + 1 if self.averages else max(len(observed) - 1, 1)
+        return Estimate(*self._integral(self.fit.outputs[column]), freedom, self.failed_share * float(np.ptp(observed)))
+
+    def _integral(self, posterior: Posterior) -> tuple[float, float]:
+        """Its value and standard error."""
+        integral = self.measure.integral(posterior, self.target, self.study.rng("integral"))
+        return integral.mean, float(np.hypot(doubt(posterior) * np.sqrt(integral.variance), integral.numerical_error))
+
+    def _meets_tolerance(self, fit: Fit, margin: float) -> bool:
+        errors = [margin * self._integral(posterior)[1] for posterior in fit.outputs]
+        return bool((errors <= self.settings.tolerances(self.names)).all())
 
     def propose(self, region: Region) -> Proposal | Stop | Wait:
         study = self.study
@@ -120,11 +141,10 @@ class Quadrature:
                 return Wait()
             spread = farthest(study, self.runs, region, self.target)
             return Proposal(spread[0], self.target, "start") if len(spread) else Stop("every candidate has been run")
-        if self.settings.tolerance and len(self.at_target) >= 3 + 2 * len(study.space.owners):
-            # A study would otherwise stop at just the step where its model is most overconfident.
-            errors = [2 * self.mean(column).error for column in range(len(self.names))]
-            if (errors <= self.settings.tolerances(self.names)).all():
-                return TOLERANCE_MET
+        judged = self.settings.tolerance and len(self.at_target) >= 3 + 2 * len(study.space.owners)
+        # Without a margin, a study would stop at just the step where its model is most overconfident.
+        if judged and self._meets_tolerance(self.steering, 2) and self._meets_tolerance(self.fit, 1):
+            return TOLERANCE_MET
         least_cost = min(study.budget / RUNS_PER_BUDGET, (study.cost(self.target) or study.budget) / 8)
         if self.target in levels and study.committed(self.target) < TARGET_SHARE * study.committed():
             levels = [self.target]
@@ -133,7 +153,7 @@ class Quadrature:
         if best == -np.inf:
             return BUDGET_SPENT if study.fidelities.measured else Stop("every candidate has been run")
         cost = float(market.costs(study.space.features(values[None]), levels[column])[0])
-        return Proposal(values, levels[column], cost=cost, memory={"fit": self.fit.state, "market": market.state})
+        return Proposal(values, levels[column], cost=cost, memory={"fit": self.steering.state, "market": market.state})
 
     def _start_sizes(self, levels: Sequence[float]) -> dict[float, int]:
         """Enough of the cheapest level to see the shape, and enough of the others to compare them with it."""
@@ -153,7 +173,7 @@ class _Gain:
     def __init__(self, quadrature: Quadrature) -> None:
         study, self.target = quadrature.study, quadrature.target
         self.own = study.acquisition
-        self.posteriors = [with_pending(posterior, study, quadrature.runs) for posterior in quadrature.fit.outputs]
+        self.posteriors = [with_pending(own, study, quadrature.runs) for own in quadrature.steering.outputs]
         rng = study.rng("integral", study.next_id)
         self.integrals = [quadrature.measure.integral(posterior, self.target, rng) for posterior in self.posteriors]
         self.variances = [integral.variance for integral in self.integrals] if len(self.integrals) > 1 else [1.0]

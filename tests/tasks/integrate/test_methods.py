@@ -217,6 +217,16 @@ def test_quadrature_holds_when_a_cusp_draws_the_runs_to_the_cheap_level(seed):
     assert low < (0.37**1.5 + 0.63**1.5) / 1.5 < high < low + 0.02 and result.allocation[1] >= 5
 
 
+def test_three_target_runs_do_not_prove_a_close_link():
+    def target(x):
+        return x[0] * np.exp(0.4 * x[1]) + 2 * max(x[2] - 0.5, 0)
+
+    simulator = mfbo.Simulator([lambda x: 0.9 * x[0] * (1 + 0.4 * x[1]) + x[2], target], [0.05, 1])
+    result = mfbo.integrate(simulator, [(1, 2), stats.norm(), stats.beta(2, 2)], budget=4, seed=1)
+    low, high = result.interval(0.95)
+    assert result.method == "quadrature" and low < 1.5 * np.exp(0.08) + 3 / 16 < high < low + 2
+
+
 def test_quadrature_stops_at_a_tolerance(smooth):
     result = smooth.integrate(smooth.simulator(costs=[0.5, 1]), method="quadrature", budget=40, tolerance=0.005)
     assert result.stop_reason == "the tolerance is met" and abs(result.mean - smooth.truth) < 0.01
