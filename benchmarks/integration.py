@@ -153,7 +153,7 @@ def quadrature(options):
         rows = []
         for position, (inputs, function) in enumerate(INTEGRANDS.values()):
             truth = function(stats.qmc.Sobol(inputs, rng=0).random(2**19).T)
-            for seed in range(10 * position, 10 * position + 10):
+            for seed in range(6 * position, 6 * position + 6):
                 simulator = mfbo.Simulator([partial(rough_copy, function, truth.std(), seed % 2), function], [0.2, 1])
                 result = mfbo.integrate(simulator, [(0, 1)] * inputs, budget=budget, method="quadrature", seed=seed)
                 rows.append(np.abs(np.subtract([truth.mean(), result.interval()[1]], result.mean)) / truth.std())

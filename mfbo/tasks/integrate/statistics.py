@@ -73,6 +73,9 @@ class SampledStatistics:
         estimate = self._of(lambda y: (y - self.mean.value) ** 2, float(np.ptp(self.analysis.finest_values)) ** 2)
         # Squares about an estimated mean fall short by that mean's variance.
         value = max(estimate.value + self.mean.error**2, 0.0)
+        if len(self._groups) > 1 or any(self.analysis.cross_fits):
+            # A control's error e moves a square by 2 e (y - mean), most of all in tails that few runs have seen.
+            estimate = replace(estimate, error=max(estimate.error, 2 * float(np.sqrt(value)) * self.mean.error))
 
         def interval(level: float) -> tuple[float, float]:
             # Squares are skewed, so a low estimate comes with too small an error: the upper end is set in logs.
