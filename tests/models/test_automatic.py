@@ -136,3 +136,18 @@ def test_a_warped_mixture_agrees_with_sampling(skew):
     law, probabilities = Law(*np.array([[0.7, 0.3], [0.3, -1], [0.25, 0.04]])[..., None]), np.array([0.025, 0.5, 0.975])
     quantiles = law.quantiles(probabilities, Warp.stacked([warp, Warp()]))
     np.testing.assert_allclose((np.concatenate([first, second]) < quantiles).mean(axis=1), probabilities, atol=0.004)
+
+
+def test_intervals_hold_on_a_continuous_fidelity():
+    covered = []
+    for seed in range(4):
+        x = np.random.default_rng(seed).random((40, 3))
+        mesh = np.append(0.8 * x[6:, 2], np.ones(6))
+        y = ripple(x) + (1 - mesh) ** 2 * (ripple(0.9 * x) - ripple(x) + 0.2 * x[:, 1])
+        frame = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "mesh": mesh, "y": y})
+        data = mfbo.Data.from_frame(
+            frame, inputs=["a", "b"], outputs="y", fidelity="mesh", levels=mfbo.Real(0, 1), target=1
+        )
+        low, high = mfbo.fit(data, seed=0).predict(NEW).interval(0.95)
+        covered.append((low < ripple(NEW)) & (ripple(NEW) < high))
+    assert np.mean(covered) > 0.9

@@ -9,7 +9,7 @@ from scipy import special
 from mfbo.models.automatic.contest import KERNELS, affordable, noiseless
 from mfbo.models.base import State
 from mfbo.models.cokriging import SEARCH_RUNS, CoKriging
-from mfbo.models.hyperparameters import Laplace
+from mfbo.models.hyperparameters import Laplace, caution
 from mfbo.models.linear_gp import LinearPosterior
 from mfbo.models.mixture import Mixture
 from mfbo.models.training import Training
@@ -27,9 +27,11 @@ def fit_continuous(training: Training, rng: np.random.Generator, start: State | 
     ]
     total = affordable(draws // 2 + 1, len(training))
     first = round(total * special.expit(laplaces[0].log_evidence - laplaces[1].log_evidence))
+    # The scale of all the latent functions is the first parameter.
+    widening = np.log(caution(int(np.count_nonzero(training.levels == 1)))) / 2 * np.eye(len(modes[0].parameters))[0]
     return Mixture(
         [
-            (kernel, LinearPosterior(mode.problem, parameters))
+            (kernel, LinearPosterior(mode.problem, parameters + widening))
             for kernel, mode, laplace, count in zip(KERNELS, modes, laplaces, (first, total - first), strict=True)
             for parameters in laplace.draws(count, rng)
         ]
