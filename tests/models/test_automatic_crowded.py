@@ -53,6 +53,16 @@ def test_a_summarised_level_serves_as_an_exact_one_does(small, tmp_path):
     assert after.mean == pytest.approx(before.mean) and after.std == pytest.approx(before.std)
 
 
+def test_each_of_many_outputs_has_its_own_summary(small, monkeypatch):
+    monkeypatch.setattr("mfbo.models.automatic.model.MANY_OUTPUTS", 2)
+    monkeypatch.setattr("mfbo.models.automatic.model.PROBES", 1)
+    rng = np.random.default_rng(0)
+    low, high = rng.random((120, 1)), rng.random((4, 1))
+    outputs = [np.sin(5 * x) * [1, 1, 0] + rng.normal(0, [0, 0.2, 0], (len(x), 3)) for x in (low, high)]
+    fit = mfbo.fit(mfbo.Data.from_arrays([low, high], outputs), Automatic(draws=1), seed=0).fit
+    assert [np.sqrt(own.noise_variance(0)) for own in fit.outputs] == pytest.approx([0, 0.2, 0], abs=0.05)
+
+
 @pytest.mark.parametrize(
     ("counts", "crowded", "automatic"),
     [((90, 10), [], True), ((90, 70, 5), [0], True), ((90, 200, 30), [1, 0], True), ((200, 101), [0], False)],
