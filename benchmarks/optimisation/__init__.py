@@ -32,7 +32,13 @@ improvement on the target level alone, and `smt_mfsego` SMT-optim's default. Eac
 cheap runs and 2 + d // 3 at the target, for d inputs) and from a minimal one (d + 1 and 1), and on each problem is
 scored by the better. SMT-optim gets the three runs per level that its model needs; a search of the target level alone
 starts with d + 1 runs (at least 3) or with 2. A peer that crashes is scored as if its next run had met every target.
-peers.jsonl holds their trials, with library versions. Its CPU times are a guide: compare times within one command.
-Most of SMT-optim's trials ran on SciPy 1.15.3, although it asks for 1.17: the later COBYLA is written in Python and
-makes a trial three times as long. In two trials run on both, the advised costs differed by under 1%.
+
+peers.jsonl holds their trials, with library versions: five seeds from each start on `standard` and `held-out`. On
+`development` the two multi-fidelity peers are on record only for squared_wave and styblinski_tang. Its CPU times are
+lower than these commands give, so compare times within one command:
+
+- SMT-optim ran on SciPy 1.15.3, although it asks for 1.17: the later COBYLA is written in Python and makes a trial
+  three times as long. In two trials run on both, the advised costs differed by under 1%.
+- Most GIBBON trials had argument checks off and their kernel computed in fewer steps, which nearly halves the time.
+  Values and gradients agree with BoTorch's to 2e-15, but rounding can still send a replayed trial another way.
 """

@@ -64,7 +64,7 @@ class Automatic(ScalarModel):
             for level in zip(*(state.get("chain", ()) for state in states.values()), strict=True)
         ]
         for j in sorted(set(range(count)) - set(probes)):
-            # Neighbouring outputs are usually alike, so each starts from the one before. A summary would not be refitted.
+            # Neighbouring outputs are usually alike, so each starts from the one before, but not from its summaries.
             fitted[j] = lean.fit_output(training.output(j), rng, states[j - 1] | {"crowds": ()}, shortlists)
             states[j] = fitted[j].state
         outputs = tuple(fitted[j] for j in range(count))
