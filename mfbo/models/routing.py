@@ -1,5 +1,7 @@
 """Which model serves when the user names none."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from mfbo import models
@@ -26,20 +28,20 @@ def crowded_levels(training: Training) -> list[int]:
     return chosen
 
 
+def uncrowded_runs(training: Training, crowded: Collection[int]) -> int:
+    return int(np.isin(training.levels, [*crowded], invert=True).sum())
+
+
 def default_model(training: Training, usual: Model) -> Model:
     """`usual`, unless the runs call for another. The sparse model says what it did in its notes and in the log."""
     runs = np.isfinite(training.y).sum(axis=0).max(initial=0)
     if runs > EXACT_RUNS:
+        left = (uncrowded_runs(own, crowded_levels(own)) for own in map(training.output, range(training.y.shape[1])))
         # With few runs at the target, only an average over links has intervals that hold.
-        if isinstance(usual, models.Automatic) and _uncrowded_runs(training) <= EXACT_RUNS:
+        if isinstance(usual, models.Automatic) and max(left) <= EXACT_RUNS:
             return usual
         own_kernels = isinstance(usual, models.CoKriging) and usual.kernels != "matern52"
         return models.SparseCoKriging(usual.settings()["kernels"]) if own_kernels else models.SparseCoKriging()
     if runs <= GRADIENT_RUNS and training.gradient is not None and np.isfinite(training.gradient).any():
         return models.GradientEnhanced()
     return usual
-
-
-def _uncrowded_runs(training: Training) -> int:
-    outputs = map(training.output, range(training.y.shape[1]))
-    return max(int(np.isin(own.levels, crowded_levels(own), invert=True).sum()) for own in outputs)

@@ -21,7 +21,7 @@ from mfbo.models.chain.forms import Form
 from mfbo.models.chain.link import Runs
 from mfbo.models.limits import check_dense
 from mfbo.models.posterior import Posterior
-from mfbo.models.routing import crowded_levels
+from mfbo.models.routing import crowded_levels, uncrowded_runs
 from mfbo.models.scaling import Scaling
 from mfbo.models.sparse import SparseCoKriging
 from mfbo.models.training import Training
@@ -78,7 +78,7 @@ class Automatic(ScalarModel):
     ) -> Posterior:
         """`shortlists` name the forms worth trying at each level."""
         crowded = crowded_levels(training)
-        _check_size(training, crowded)
+        check_dense(uncrowded_runs(training, crowded), "Automatic")
         if training.fidelities.continuous:
             return fit_continuous(training, rng, start, self.draws)
         scaling, sweep, warm = Scaling.of(training), CrowdedSweep(), dict((start or {}).get("crowds", ()))
@@ -99,7 +99,7 @@ class Automatic(ScalarModel):
 
     def restore_output(self, training: Training, state: State) -> Posterior:
         crowds = dict(state.get("crowds", ()))
-        _check_size(training, list(crowds))
+        check_dense(uncrowded_runs(training, crowds), "Automatic")
         if training.fidelities.continuous:
             return restore_continuous(training, state)
         scaling, sweep = Scaling.from_description(state["scaling"]), CrowdedSweep()
@@ -111,10 +111,6 @@ class Automatic(ScalarModel):
             return form.with_rho(1.0, level, scaling) if form.kind == "additive" else form
 
         return CrowdedPosterior.restored(sweep, training, state, named)
-
-
-def _check_size(training: Training, crowded: list[int]) -> None:
-    check_dense(int(np.isin(training.levels, crowded, invert=True).sum()), "Automatic")
 
 
 def _with_notes(fit: Fit, training: Training) -> Fit:
