@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
 
 from mfbo.arrays import Array
 from mfbo.records import RunTable
@@ -12,16 +11,32 @@ from mfbo.space import Pool, Space
 from mfbo.space.region import Region
 from mfbo.tasks.study import Study
 
-#: Points closer than this, in features, are the same point.
-SAME = 1e-6
+#: Real inputs closer than this share of their range differ by rounding alone. Other inputs must be equal.
+SAME = 1e-12
+#: The share of their range by which a `twin` moves the real inputs.
+NUDGE = 1e-7
 #: Answers at the same point that differ by more than this share of the level's spread show noise.
 DIFFERENT = 1e-4
 
 
 def _places(space: Space, values: Array) -> Array:
-    # Two rows of a pool are different candidates even when their features are equal.
-    features = space.features(values)
-    return np.column_stack([features, values[:, -1]]) if isinstance(space, Pool) else features
+    """Coordinates in which points are the same if they lie within `SAME`."""
+    if isinstance(space, Pool):
+        # Two rows are different candidates even when their features are equal.
+        return values
+    places = values.copy()
+    for j, variable in enumerate(space.variables):
+        if np.isinf(variable.size):
+            places[:, j] = variable.features(values[:, j])[:, 0]
+    return places
+
+
+def _nudged(space: Space, values: Array) -> Array:
+    if isinstance(space, Pool):
+        return values
+    unit = space.to_unit(values)
+    moved = space.from_unit(np.clip(unit + np.sign(0.5 - unit) * NUDGE / np.sqrt(space.dim), 0, 1))
+    return np.where([np.isinf(variable.size) for variable in space.variables], moved, values)
 
 
 def repeat_test(study: Study, runs: RunTable, level: float, repeatable: bool = False) -> Callable[[Array], Array]:
@@ -30,11 +45,8 @@ def repeat_test(study: Study, runs: RunTable, level: float, repeatable: bool = F
     taken = np.vstack([runs.values[rows], *(r.values for r in study.pending if r.level == level and not repeatable)])
     if isinstance(study.space, Pool):
         return lambda values: np.isin(values[:, -1], taken[:, -1])
-    places = study.space.features(taken)
-    if len(places) > 200:
-        tree = KDTree(places)
-        return lambda values: np.isfinite(tree.query(study.space.features(values), distance_upper_bound=SAME)[0])
-    return lambda values: (cdist(study.space.features(values), places, "sqeuclidean") < SAME**2).any(axis=1)
+    tree = KDTree(_places(study.space, taken))
+    return lambda values: np.isfinite(tree.query(_places(study.space, values), distance_upper_bound=SAME)[0])
 
 
 def already_run(study: Study, runs: RunTable, values: Array, level: float) -> Array:
@@ -52,17 +64,28 @@ def shows_noise(study: Study, runs: RunTable, level: float) -> bool | None:
         return False
     if study.stochastic:
         return True
-    first, second = KDTree(_places(study.space, runs.values[rows])).query_pairs(SAME, output_type="ndarray").T
+    first, second = _repeated(study.space, runs.values[rows])
     if not len(first):
         return None
-    y = runs.outputs[rows]
-    return bool((np.abs(y[first] - y[second]) > DIFFERENT * y.std(axis=0) + 1e-12 * np.abs(y[first])).any())
+    y = np.ma.masked_invalid(runs.outputs[rows])
+    if (np.abs(y[first] - y[second]) > DIFFERENT * y.std(axis=0) + 1e-12 * np.abs(y[first])).filled(False).any():
+        return True
+    # Equal rows in the user's data may be one run, pasted twice.
+    own = runs.sources[rows] >= len(study.given)
+    return False if (own[first] | own[second]).any() else None
+
+
+def _repeated(space: Space, values: Array) -> tuple[Array, Array]:
+    """Pairs of rows at one point, or at a point and its twin. Other close runs may lie either side of a jump."""
+    places = _places(space, values)
+    sought = np.vstack([places, _places(space, _nudged(space, values))])
+    distances, nearest = KDTree(places).query(sought, k=2, distance_upper_bound=SAME)
+    rows = np.broadcast_to(np.arange(len(sought))[:, None] % max(len(values), 1), nearest.shape)
+    paired = np.isfinite(distances) & (nearest != rows)
+    return rows[paired], nearest[paired]
 
 
 def twin(region: Region, values: Array) -> Array:
     """The same point for every purpose, moved by a hair where it can be, so that no cache answers for the simulator."""
-    if region.members is not None:
-        return values
-    unit = region.space.to_unit(values[None])
-    moved = region.admit(unit + region.smooth * np.sign(0.5 - unit) * SAME / 10 / np.sqrt(region.space.dim))
-    return moved[0] if len(moved) else values
+    moved = _nudged(region.space, values[None])
+    return moved[0] if region.allows(moved)[0] else values
