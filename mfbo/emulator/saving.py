@@ -1,26 +1,27 @@
 """Emulators as files: a NumPy archive of the runs, with a JSON header that holds the model and what it learnt.
 
-Nothing in a file is run. It also holds a few predictions, which the loaded emulator must reproduce, so that a change
-in a model's code cannot alter a saved emulator unnoticed.
+Nothing in a file is run. It also holds a few predictions. If what was learnt no longer reproduces them, because the
+model's code has changed, the model is fitted again to the file's runs, and the user is told.
 """
 
 import json
 import os
 import secrets
 import shutil
+import warnings
 import zipfile
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mfbo import models
-from mfbo.arrays import Array
+from mfbo.arrays import Array, stream
 from mfbo.emulator.emulator import Emulator
 from mfbo.fidelities import fidelities_from_description
-from mfbo.models.base import Model
+from mfbo.models.base import Fit, Model
 from mfbo.models.training import Training
 from mfbo.records import RunTable
 from mfbo.space import Distribution, Real, Space
@@ -48,8 +49,8 @@ class SavedSpace(Space):
         return self._spread
 
 
-def save(emulator: Emulator, path: Any) -> None:
-    """Write the file whole or not at all, and only if it will load."""
+def save(emulator: Emulator, path: str | os.PathLike) -> None:
+    """Write the file whole or not at all, and only if it will load. It replaces nothing but an emulator."""
     destination, contents = _path(path).resolve(), _contents(emulator)
     if not destination.parent.is_dir():
         raise FileNotFoundError(f"path={str(path)!r} is in a folder that does not exist: create it first.")
@@ -64,34 +65,112 @@ def save(emulator: Emulator, path: Any) -> None:
             file.flush()
             os.fsync(file.fileno())
         try:
-            load(partial, None if _is_ours(emulator.model) else emulator.model)
+            SavedEmulator(partial, None if _is_ours(emulator.model) else emulator.model).restored()
         except ValueError as error:
             raise ValueError(
-                f"{emulator.model!r} cannot be rebuilt from its settings, so nothing was saved: {error.__cause__}"
+                f"{emulator.model!r} cannot be rebuilt from its settings, so nothing was saved: "
+                f"{error.__cause__ or error}"
             ) from error
+        if not _is_replaceable(destination):
+            raise ValueError(
+                f"path={str(path)!r} exists and is not a saved emulator. It may hold runs, as a store or a table does, "
+                "so it is left as it is: give another name, such as 'wing.mfbo'."
+            )
         partial.replace(destination)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def load(path: Any, model: Model | None = None) -> Emulator:
-    """The emulator that `Emulator.save` wrote. A `model` of your own class must be given again, with its settings."""
+def load(path: str | os.PathLike, model: Model | None = None) -> Emulator:
+    """Read the emulator that `Emulator.save` wrote.
+
+    If this version's model cannot reproduce the saved predictions, it is fitted again to the file's runs. A warning
+    and the emulator's summary then say so.
+
+    Parameters
+    ----------
+    path
+        The file, which is never changed.
+    model
+        A model of your own class must be given again, with its settings.
+
+    Returns
+    -------
+    Emulator
+    """
     if model is not None and not isinstance(model, Model):
         raise TypeError(f"model must be the model that the emulator was fitted with, not {model!r}.")
-    with _path(path).open("rb") as file:
-        try:
-            header, arrays = _read(file)
-        # The archive's readers raise many kinds of error for damage.
-        except Exception as error:
-            raise ValueError(f"{str(path)!r} is damaged, or was not written by Emulator.save ({error}).") from error
-    if header["version"] > VERSION:
-        raise ValueError(
-            f"{str(path)!r} has format version {header['version']}, but this mfbo reads up to {VERSION}: upgrade mfbo."
-        )
+    saved = SavedEmulator(path, model)
     try:
-        return _rebuilt(header, arrays, model)
-    except Exception as error:
-        raise ValueError(f"The emulator in {str(path)!r} cannot be rebuilt: {error}") from error
+        return saved.restored()
+    except ValueError:
+        note = (
+            f"The emulator in {str(path)!r} was fitted again to its {len(saved.training):,} runs, since this mfbo's "
+            f"{type(saved.model).__name__} does not reproduce the saved fit. Save it again to keep the new one."
+        )
+    emulator = saved.refitted(note)
+    warnings.warn(note, stacklevel=2)
+    return emulator
+
+
+class SavedEmulator:
+    """A file's model and runs, checked. They outlast the form of what the model learnt."""
+
+    def __init__(self, path: str | os.PathLike, model: Model | None) -> None:
+        with _path(path).open("rb") as file:
+            try:
+                header, arrays = _read(file)
+            # The archive's readers raise many kinds of error for damage.
+            except Exception as error:
+                raise ValueError(f"{str(path)!r} is damaged, or was not written by Emulator.save ({error}).") from error
+        if header["version"] > VERSION:
+            raise ValueError(
+                f"{str(path)!r} has format version {header['version']}, but this mfbo reads up to {VERSION}: "
+                "upgrade mfbo."
+            )
+        try:
+            self.model, self.outputs, self.state = model or _model(header), tuple(header["outputs"]), header["state"]
+            self.training, self.runs = _runs(header, arrays)
+            self.probes, self.predictions = arrays["probes"], arrays["predictions"]
+            self.model.check(self.training.space, self.training.fidelities)
+        except Exception as error:
+            raise ValueError(f"The emulator in {str(path)!r} cannot be rebuilt: {error}") from error
+
+    def restored(self) -> Emulator:
+        """Raises `ValueError` unless it predicts what it did."""
+        spread = np.nanmax(self.training.y, axis=0) - np.nanmin(self.training.y, axis=0)
+        mean, std = self.predictions
+        allowed = AGREEMENT * std + 1e-4 * spread[:, None] + 1e-9 * np.abs(mean)
+        try:
+            with threads_for(len(self.training)):
+                emulator = self._emulator(self.model.restore(self.training, self.state))
+                agrees = (np.abs(_probed(emulator, self.probes) - self.predictions) <= allowed).all()
+        # A state of another form can fail anywhere in a model.
+        except Exception as error:
+            raise ValueError("its state cannot be restored.") from error
+        if not agrees:
+            raise ValueError("it no longer predicts what it did.")
+        return emulator
+
+    def refitted(self, note: str) -> Emulator:
+        with threads_for(len(self.training)):
+            fit = self.model.fit(self.training, stream(0, "emulator"))
+        return self._emulator(replace(fit, notes=(*fit.notes, note)))
+
+    def _emulator(self, fit: Fit) -> Emulator:
+        return Emulator(self.model, fit, self.training, self.runs, self.outputs)
+
+
+def _is_replaceable(path: Path) -> bool:
+    """Whether nothing is there, or only an earlier emulator."""
+    if not path.exists() or not path.stat().st_size:
+        return True
+    with path.open("rb") as file:
+        try:
+            _read(file)
+        except Exception:
+            return False
+    return True
 
 
 def _path(path: Any) -> Path:
@@ -169,8 +248,7 @@ def _read(file: Any) -> tuple[dict[str, Any], dict[str, Array]]:
         return header, dict(archive) if header["version"] <= VERSION else {}
 
 
-def _rebuilt(header: Mapping[str, Any], arrays: Mapping[str, Array], model: Model | None) -> Emulator:
-    model = model or _model(header)
+def _runs(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> tuple[Training, RunTable]:
     given: dict[str, Any] = {name: arrays.get(f"training_{name}") for name in TRAINING_ARRAYS}
     training = Training(
         **given,
@@ -178,14 +256,11 @@ def _rebuilt(header: Mapping[str, Any], arrays: Mapping[str, Array], model: Mode
         space=SavedSpace(space_from_description(header["space"]), header["spread"]),
     )
     given = {field.name: arrays.get(f"runs_{field.name}") for field in fields(RunTable)}
-    with threads_for(len(training)):
-        fit = model.restore(training, header["state"])
-    emulator = Emulator(model, fit, training, RunTable(**given), tuple(header["outputs"]))
-    saved, spread = arrays["predictions"], np.nanmax(training.y, axis=0) - np.nanmin(training.y, axis=0)
-    allowed = AGREEMENT * saved[1] + 1e-4 * spread[:, None] + 1e-9 * np.abs(saved[0])
-    if not (np.abs(_probed(emulator, arrays["probes"]) - saved) <= allowed).all():
-        raise ValueError("it no longer predicts what it did. Load it with the mfbo that saved it, or fit it again.")
-    return emulator
+    runs = RunTable(**given)
+    for learnt, recorded in zip(training.y.T, runs.outputs.T, strict=True):
+        if not np.isin(learnt[~np.isnan(learnt)], recorded).all():
+            raise ValueError("it is damaged, since its two records of the runs differ.")
+    return training, runs
 
 
 def _model(header: Mapping[str, Any]) -> Model:

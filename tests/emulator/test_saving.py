@@ -40,6 +40,7 @@ def test_every_model_comes_back(each_emulator, points, tmp_path):
     assert repr(loaded) == repr(each_emulator)
 
 
+@pytest.mark.filterwarnings("ignore:.*was fitted again")
 def test_a_file_of_the_first_format_still_loads():
     # Fitted to sin(5 x) plus 1 for "delta", and at "coarse" to 0.8 times that.
     emulator = mfbo.load(Path(__file__).with_name("format_1.mfbo"))
@@ -80,19 +81,52 @@ def test_a_users_own_model_is_given_again(tmp_path):
     assert_alike(emulator, reloaded(emulator, tmp_path, model=Own("rbf")), X + 0.05)
     with pytest.raises(ValueError, match=r"model=Own\("):
         mfbo.load(tmp_path / "saved")
-    with pytest.raises(ValueError, match="no longer predicts"):
+    with pytest.warns(UserWarning, match="fitted again"):
         mfbo.load(tmp_path / "saved", Own("matern32"))
+
+
+@pytest.mark.parametrize(
+    "changes", [{"header": {"state": {}}}, {"header": {"state": {"outputs": [7]}}}, {"predictions": np.ones((2, 1, 8))}]
+)
+def test_a_fit_that_cannot_be_reproduced_is_made_again(changes, tmp_path):
+    emulator = mfbo.fit(mfbo.Data.from_arrays([X], [np.sin(5 * X)]), QUICK, noise=0.05)
+    emulator.save(path := tmp_path / "saved.npz")
+    rewritten(path, **changes)
+    before = path.read_bytes()
+    with pytest.warns(UserWarning, match="fitted again to its 7 runs"):
+        loaded = mfbo.load(path)
+    assert_alike(emulator, loaded, X + 0.05)
+    assert "fitted again" in repr(loaded) and path.read_bytes() == before
+    loaded.save(path)
+    assert "fitted again" not in repr(mfbo.load(path))
+
+
+def test_only_an_emulator_or_an_empty_file_is_replaced(emulator, tmp_path):
+    result = mfbo.minimize(lambda x: x[0], [(0, 1)], budget=2, seed=0, store=tmp_path / "store.mfbo")
+    result.history.to_csv(tmp_path / "runs.csv")
+    np.savez(tmp_path / "runs.npz", header=X)
+    (tmp_path / "link").symlink_to(tmp_path / "store.mfbo")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for name in ("store.mfbo", "runs.csv", "runs.npz", "link"):
+        with pytest.raises(ValueError, match="not a saved emulator"):
+            emulator.save(tmp_path / name)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    (tmp_path / "saved").touch()
+    result.emulator.save(tmp_path / "saved")
+    emulator.save(tmp_path / "saved")
+    assert len(mfbo.load(tmp_path / "saved").training) == len(emulator.training)
 
 
 def test_a_failed_save_leaves_the_old_file(emulator, tmp_path, monkeypatch):
     def full_disk(descriptor):
         raise OSError("No space left on device")
 
-    (tmp_path / "saved").write_text("old")
+    emulator.save(tmp_path / "saved")
+    old = (tmp_path / "saved").read_bytes()
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(OSError, match="No space"):
         emulator.save(tmp_path / "saved")
-    assert os.listdir(tmp_path) == ["saved"] and (tmp_path / "saved").read_text() == "old"
+    assert os.listdir(tmp_path) == ["saved"] and (tmp_path / "saved").read_bytes() == old
 
 
 def test_damage_is_refused_or_harmless(emulator, points, tmp_path):
@@ -116,9 +150,9 @@ def test_damage_is_refused_or_harmless(emulator, points, tmp_path):
     [
         ({"header": {"version": saving.VERSION + 1}}, "upgrade mfbo"),
         ({"header": {"model": "Training"}}, "no model 'Training'"),
-        ({"header": {"state": {}}}, "cannot be rebuilt"),
+        ({"header": {"space": {}}}, "cannot be rebuilt"),
         ({"training_y": np.array([{}], dtype=object)}, "is damaged"),
-        ({"training_y": np.arange(23.0)[:, None]}, "no longer predicts"),
+        ({"training_y": np.arange(23.0)[:, None]}, "is damaged"),
     ],
 )
 def test_a_newer_or_altered_file_is_refused(changes, message, emulator, tmp_path):
