@@ -6,6 +6,7 @@ Users speak of a *fidelity*: a name, a list position or a setting such as a mesh
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -17,6 +18,8 @@ from mfbo.space import Integer, Real
 from mfbo.space.described import variable_from_description
 
 MEASURED = ("seconds", "returned")
+#: Neighbouring rungs of a continuous fidelity's ladder differ in cost by about this factor, in at most so many steps.
+RUNG, MOST_STEPS = 4.0, 9
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,13 @@ class Fidelities:
 
     @property
     def levels(self) -> Sequence[float]:
-        """Every level, cheapest first; a ladder of them when the fidelity is continuous."""
+        """Every level, cheapest first; six at even steps when the fidelity is continuous."""
         return range(self.count)
+
+    @cached_property
+    def ladder(self) -> list[float]:
+        """The levels that tasks run. A continuous fidelity's are evenly spaced in log cost, if that is known."""
+        return list(self.levels)
 
     def label(self, level: float) -> Any:
         return self.labels[int(level)]
@@ -83,6 +91,23 @@ class ContinuousFidelity(Fidelities):
     @property
     def levels(self) -> Sequence[float]:
         return self.snap(np.linspace(0, 1, 6))
+
+    @cached_property
+    def ladder(self) -> list[float]:
+        if self.cost_function is None or self.costs is None or self.costs[0] >= self.costs[-1]:
+            return list(self.levels)
+        ends = np.log([self.costs[0], self.costs[-1]])
+        steps = int(np.clip(np.round(np.ptp(ends) / np.log(RUNG)), 1, MOST_STEPS))
+        wanted = np.linspace(ends[0], ends[1], steps + 1)[1:-1]
+        return self.snap(np.array([0.0, *map(self._first_costing, wanted), 1.0]))
+
+    def _first_costing(self, log_cost: float) -> float:
+        """The least level that costs so much. A cost may rise in steps, so it is found by bisection."""
+        low, high = 0.0, 1.0
+        for _ in range(20):
+            middle = (low + high) / 2
+            low, high = (middle, high) if np.log(self.cost(middle) or 0) < log_cost - 1e-9 else (low, middle)
+        return high
 
     def snap(self, levels: Array) -> list[float]:
         """The distinct levels nearest to `levels` that the simulator can run."""

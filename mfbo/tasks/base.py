@@ -38,6 +38,7 @@ class Wait:
 
 
 BUDGET_SPENT = Stop("the budget is spent")
+EXHAUSTED = Stop("every candidate has been run")
 
 
 class Planner(Protocol):

@@ -16,8 +16,8 @@ from mfbo.models import Posterior, Training
 from mfbo.models.routing import default_model
 from mfbo.records import RunTable
 from mfbo.space import Real, Space
+from mfbo.tasks.costs import HOPELESS
 from mfbo.tasks.repeats import repeat_test, shows_noise
-from mfbo.tasks.start import hopeless
 from mfbo.tasks.study import Study
 
 #: (n, width) features and k levels -> (n, k) log gains.
@@ -26,6 +26,11 @@ LevelGain = Callable[[Array, Sequence[float]], Array]
 CAUTION = 3.0
 #: Neighbouring settings of a continuous fidelity that a task may run differ in cost by this factor.
 RUNG = 3.2
+
+
+def hopeless(runs: RunTable, level: float) -> bool:
+    tried = runs.ok[runs.levels == level]
+    return len(tried) >= HOPELESS and not tried.any()
 
 
 def with_pending(posterior: Posterior, study: Study, failed: RunTable | None = None) -> Posterior:

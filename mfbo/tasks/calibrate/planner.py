@@ -17,7 +17,7 @@ from mfbo.tasks.calibrate.estimates import Estimate, from_chains, from_emulator,
 from mfbo.tasks.calibrate.likelihood import GaussianLikelihood
 from mfbo.tasks.calibrate.problem import Problem
 from mfbo.tasks.calibrate.result import CalibrationResult
-from mfbo.tasks.start import HOPELESS
+from mfbo.tasks.costs import HOPELESS
 from mfbo.tasks.study import Study
 from mfbo.threads import threads_for
 

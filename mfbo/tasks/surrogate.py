@@ -1,0 +1,166 @@
+"""The surrogate of a study: its runs at one step, and the models of their outputs, costs and failures."""
+
+import zlib
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mfbo import models
+from mfbo.acquisition.search import maximise
+from mfbo.arrays import Array
+from mfbo.emulator import Emulator
+from mfbo.models import Fit, Model, Posterior, Training
+from mfbo.models.base import State
+from mfbo.models.routing import default_model
+from mfbo.records import RunTable, output_names
+from mfbo.space.region import Region
+from mfbo.tasks.base import BUDGET_SPENT, EXHAUSTED, Proposal, Stop
+from mfbo.tasks.costs import CostModel, LevelGain
+from mfbo.tasks.failures import FailureModel
+from mfbo.tasks.repeats import shows_noise
+from mfbo.tasks.study import Study
+
+#: Raise it when a model's state changes its meaning: stored studies then refit from the beginning.
+WARM_START_FORM = 3
+
+
+class Surrogate:
+    """Everything is worked out on demand, from the study alone; `study.memory` only warms the fits.
+
+    A task overrides what differs for it: `names`, `training`, `usual_model`, `reserve` and the two attributes.
+    """
+
+    #: Whether the model is of no use until the target has been run. If not, any two runs will do.
+    needs_target = True
+    #: About how many cheap runs the task can use. It sets the cost floor.
+    cheap_runs = 1000
+
+    def __init__(self, study: Study, region: Region) -> None:
+        self.study, self.region, self.target = study, region, study.fidelities.target
+        self.memory: State = study.memory if isinstance(study.memory, dict) else {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Results are pickled without what can be computed again.
+        return {k: v for k, v in vars(self).items() if not isinstance(getattr(type(self), k, None), cached_property)}
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The outputs to model. One that only `data=` has could never be learnt, so the simulator's runs decide."""
+        own, given = output_names([e for e in self.study.evaluations if e.ok.any()]), output_names(self.study.given)
+        return given if not own or len(own) == len(given) == 1 else own
+
+    @cached_property
+    def runs(self) -> RunTable:
+        return RunTable.of(self.study.everything, self.names, self.study.space)
+
+    @cached_property
+    def training(self) -> Training:
+        return Training.of(self.runs, self.names, self.study.space, self.study.fidelities, self.study.noise)
+
+    @cached_property
+    def noisy(self) -> bool | None:
+        """Whether the target is noisy; None when nothing tells."""
+        return shows_noise(self.study, self.runs, self.target)
+
+    @property
+    def modelled(self) -> bool:
+        """Whether there is enough to fit."""
+        known = np.isfinite(self.runs.outputs)
+        enough = known[self.runs.levels == self.target].any(axis=0) if self.needs_target else known.sum(axis=0) >= 2
+        return bool(self.names and enough.all())
+
+    @property
+    def awaits_target(self) -> bool:
+        """Whether a run at the target is pending."""
+        return any(request.level == self.target for request in self.study.pending)
+
+    @property
+    def usual_model(self) -> Model:
+        """The task's default, unless the runs are very many or have gradients."""
+        return models.Automatic()
+
+    @cached_property
+    def model(self) -> Model:
+        return self.study.model or default_model(self.training, self.usual_model)
+
+    @cached_property
+    def _identity(self) -> State:
+        runs = zlib.crc32(self.training.x.tobytes() + self.training.y.tobytes())
+        return {"model": f"{WARM_START_FORM} {self.model!r}", "runs": runs}
+
+    @property
+    def warm_start(self) -> State | None:
+        """The last step's state, unless it came from another model or release."""
+        return self.memory["fit"] if self.memory.get("model") == self._identity["model"] else None
+
+    @cached_property
+    def fit(self) -> Fit:
+        """The model that chooses runs."""
+        start = self.warm_start
+        if start is not None and self.memory["runs"] == self._identity["runs"]:
+            return self.model.restore(self.training, start)
+        return self.model.fit(self.training, self.study.rng("fit", len(self.training)), start)
+
+    @cached_property
+    def posteriors(self) -> Sequence[Posterior]:
+        """The fit's, with nothing left to learn from the pending runs, nor where runs have failed."""
+        failed, pending = ~self.runs.ok, self.study.pending
+        values = np.vstack([*(request.values for request in pending), self.runs.values[failed]])
+        levels = np.concatenate([*(np.full(len(r), r.level) for r in pending), self.runs.levels[failed]])
+        if not len(values):
+            return self.fit.outputs
+        return [output.condition(self.study.space.features(values), levels) for output in self.fit.outputs]
+
+    @cached_property
+    def emulator(self) -> Emulator:
+        """The model that the user gets."""
+        study = self.study
+        if not self.names:
+            raise ValueError("There is no emulator yet, as no run has succeeded.")
+        return Emulator.fitted(
+            study.model, study.everything, self.names, study.space, study.fidelities, study.noise, study.seed
+        )
+
+    @property
+    def reserve(self) -> float:
+        """What cheap runs must leave of the budget: the one target run without which there is no model."""
+        return 0.0 if self.modelled or self.awaits_target else self.study.cost(self.target) or 0.0
+
+    @cached_property
+    def failures(self) -> FailureModel:
+        return FailureModel(self.study, self.runs, self.memory.get("success"))
+
+    @cached_property
+    def cost_model(self) -> CostModel:
+        return CostModel(self.study, self.runs, self.failures, self.reserve, self.cheap_runs, self.memory.get("cost"))
+
+    @cached_property
+    def levels(self) -> list[float]:
+        """Those worth considering now, cheapest first."""
+        return self.cost_model.levels()
+
+    def target_is_due(self, share: float) -> bool:
+        """Whether the target has had less than `share` of the spending. Only it shows if a cheap level misleads."""
+        floor = self.cost_model.floor
+        behind = self.study.committed(self.target, floor) < share * self.study.committed(None, floor)
+        return behind and self.target in self.levels
+
+    def remember(self) -> State:
+        """The next step's warm start."""
+        return self._identity | {"fit": self.fit.state, "cost": self.cost_model.state, "success": self.failures.state}
+
+    def proposal(self, values: Array, level: float, origin: str = "search") -> Proposal:
+        """A run at (dim,) `values`, with its expected cost and the warm start."""
+        cost = self.cost_model.costs(self.study.space.features(values[None]), level)[0]
+        return Proposal(values, level, origin, float(cost), memory=self.remember())
+
+    def best_run(self, gain: LevelGain, levels: Sequence[float], anchors: Array | None = None) -> Proposal | Stop:
+        """The run in the region with most `gain` per cost. `anchors` are values worth looking near."""
+        study, anchors = self.study, self.runs.values[:0] if anchors is None else anchors
+        score = self.cost_model.score(gain, levels)
+        values, column, best = maximise(score, self.region, anchors, study.rng("search", study.next_id))
+        if best == -np.inf:
+            return BUDGET_SPENT if study.fidelities.measured else EXHAUSTED
+        return self.proposal(values, levels[column])
