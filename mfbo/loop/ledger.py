@@ -1,7 +1,6 @@
 """The loop's books: which runs are pending, which are done, and what they cost."""
 
 import logging
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -11,7 +10,7 @@ from mfbo.arrays import stream
 from mfbo.fidelities import Fidelities
 from mfbo.records import Evaluation, Failure, Request
 from mfbo.simulators.answers import Answer
-from mfbo.tasks.base import Proposal
+from mfbo.tasks.base import Planner, Proposal
 from mfbo.tasks.study import ROUNDING, Study
 
 log = logging.getLogger(__name__)
@@ -86,10 +85,9 @@ class Ledger:
         return own
 
 
-def judge(
-    request: Request, answer: Answer, needs: Callable[[tuple[str, ...]], tuple[str, ...]], fidelities: Fidelities
-) -> Evaluation:
+def judge(request: Request, answer: Answer, planner: Planner, fidelities: Fidelities) -> Evaluation:
     """Decide which of an answer's runs succeeded, and charge for all of them."""
+    needs = planner.needs if request.level == fidelities.target else getattr(planner, "cheap_needs", planner.needs)
     ok: Any = np.zeros(len(request), bool)
     failure = answer.failure
     if answer.names:

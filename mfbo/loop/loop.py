@@ -270,7 +270,7 @@ class Loop:
             answer = Answer.failed(len(request), reason)
         if cost is not None:
             answer = replace(answer, cost=cost and checks.positive("cost", cost))
-        evaluation = judge(request, answer, self._planner.needs, self._setup.fidelities)
+        evaluation = judge(request, answer, self._planner, self._setup.fidelities)
         if failure is None and evaluation.failure and evaluation.failure.kind == "shape":
             raise ShapeError(evaluation.failure.reason)
         self._record(evaluation)
@@ -284,7 +284,7 @@ class Loop:
             log.info("%r failed: %s", evaluation.request, evaluation.failure.reason)
 
     def _accept(self, request: Request, answer: Answer) -> None:
-        self._record(judge(request, answer, self._planner.needs, self._setup.fidelities))
+        self._record(judge(request, answer, self._planner, self._setup.fidelities))
 
     def run(
         self,

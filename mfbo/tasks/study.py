@@ -36,6 +36,8 @@ class Study:
     #: The loop's own runs, in the order they were told.
     evaluations: Sequence[Evaluation] = ()
     pending: Sequence[Request] = ()
+    #: Runs that the loop repeated to see whether the simulator still works. They count in `spent`, and nowhere else.
+    controls: Sequence[Evaluation] = ()
     spent: float = 0.0
     #: How many more runs may be asked for.
     runs_left: float = np.inf
