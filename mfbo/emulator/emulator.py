@@ -14,9 +14,9 @@ from mfbo.emulator.slices import plot_levels, plot_slices
 from mfbo.emulator.slopes import slopes
 from mfbo.emulator.validation import Validation, cross_validate
 from mfbo.fidelities import Fidelities
+from mfbo.gp.training import Training
 from mfbo.models.base import Fit, Model, State
 from mfbo.models.routing import default_model
-from mfbo.models.training import Training
 from mfbo.records import Evaluation, RunTable
 from mfbo.space import Space
 from mfbo.threads import threads_for

@@ -6,7 +6,7 @@ With d = (f(x + h) - f(x - h)) / 2h, var d = (k(+, +) + k(-, -) - 2 k(+, -)) / 4
 import numpy as np
 
 from mfbo.arrays import Array
-from mfbo.models.posterior import Posterior
+from mfbo.gp.posterior import Posterior
 from mfbo.space import Categorical, Fixed, Real, Space, Variable
 
 #: In features. A variance loses twice as many digits to cancellation as a mean, so it takes the longer step.

@@ -12,8 +12,8 @@ from scipy import special
 from mfbo import checks
 from mfbo.arrays import Array, stream
 from mfbo.fidelities import Fidelities
+from mfbo.gp.training import Training
 from mfbo.models.base import Fit, Model
-from mfbo.models.training import Training
 from mfbo.plots.agreement import predicted_against_true
 from mfbo.plots.style import grid
 from mfbo.threads import threads_for

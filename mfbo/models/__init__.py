@@ -1,4 +1,4 @@
-"""Models of a simulator across its levels. This is the only package that imports GPy."""
+"""Models of a simulator across its levels. Each is built on `mfbo.gp`."""
 
 import lazy_loader
 

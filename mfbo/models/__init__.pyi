@@ -1,8 +1,10 @@
 from .automatic import Automatic as Automatic
+from .autoregressive import CoKriging as CoKriging
 from .base import Fit as Fit
 from .base import Model as Model
+from .base import Posterior as Posterior
 from .base import ScalarModel as ScalarModel
-from .cokriging import CoKriging as CoKriging
+from .base import Training as Training
 from .coregionalized import Coregionalized as Coregionalized
 from .deep import DeepGP as DeepGP
 from .nargp import NARGP as NARGP
@@ -11,7 +13,5 @@ from .operators import DivergenceFree as DivergenceFree
 from .operators import GradientEnhanced as GradientEnhanced
 from .operators import LinearlyConstrained as LinearlyConstrained
 from .operators import OperatorObserved as OperatorObserved
-from .posterior import Posterior as Posterior
 from .recursive import RecursiveCoKriging as RecursiveCoKriging
 from .sparse import SparseCoKriging as SparseCoKriging
-from .training import Training as Training

@@ -8,8 +8,8 @@ import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities
-from mfbo.models.posterior import Posterior
-from mfbo.models.training import Training
+from mfbo.gp.posterior import Posterior
+from mfbo.gp.training import Training
 from mfbo.space import Space
 
 State = dict[str, Any]

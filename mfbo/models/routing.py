@@ -5,8 +5,8 @@ from collections.abc import Collection
 import numpy as np
 
 from mfbo import models
+from mfbo.gp.training import Training
 from mfbo.models.base import Model
-from mfbo.models.training import Training
 
 #: Above this many runs of one output, an exact model is slower than the sparse one.
 EXACT_RUNS = 3000

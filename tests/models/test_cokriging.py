@@ -10,10 +10,10 @@ from scipy import optimize
 
 import mfbo
 from mfbo.fidelities import Fidelities, as_fidelities
+from mfbo.gp.exact import LinearPosterior
+from mfbo.gp.posterior import Conditioned
+from mfbo.gp.scaling import Scaling
 from mfbo.models import CoKriging, Training
-from mfbo.models.linear_gp import LinearGP, LinearPosterior
-from mfbo.models.posterior import Conditioned
-from mfbo.models.scaling import Scaling
 from mfbo.space import as_space
 
 HIERARCHIES = {
@@ -69,14 +69,13 @@ def test_likelihood_mean_and_variance_equal_emukits(shape, kernel):
 )
 def test_gradients_equal_finite_differences(hierarchy, kernels):
     problem, parameters = random_problem(3, hierarchy, kernels)
-    gp = LinearGP(problem, parameters)
-    numerical = optimize.approx_fprime(parameters, lambda at: gp.evaluate(at)[0], 1e-7)
-    np.testing.assert_allclose(gp.evaluate(parameters)[1], numerical, rtol=1e-4, atol=1e-4)
+    numerical = optimize.approx_fprime(parameters, lambda at: problem.log_likelihood(at)[0], 1e-7)
+    np.testing.assert_allclose(problem.log_likelihood(parameters)[1], numerical, rtol=1e-4, atol=1e-4)
 
 
 def test_the_kernel_works_in_a_plain_gpy_model():
     problem, parameters = random_problem(4)
-    ours = LinearGP(problem, parameters)
+    ours = LinearPosterior(problem, parameters).gp
     assert GPy.models.GPRegression(np.array(ours.X), np.array(ours.Y), ours.kern.copy()).checkgrad()
 
 
@@ -87,7 +86,7 @@ def test_the_trend_is_a_constant_of_huge_variance_per_level():
     prior = problem.covariance.matrix(posterior.kernel, points, levels, points, levels) + 1e6 * (
         levels[:, None] == levels
     )
-    weights = np.linalg.solve(prior[:-5, :-5] + np.diag(problem.inferred_noise(posterior.log_noise)), prior[:-5, -5:])
+    weights = np.linalg.solve(prior[:-5, :-5] + np.diag(problem.noise.variances(posterior.log_noise)), prior[:-5, -5:])
     offset, scale = problem.scaling.at(2)
     np.testing.assert_allclose(posterior.mean(x, 2), offset + scale * problem.y @ weights, rtol=1e-4)
     expected = scale**2 * (prior[-5:, -5:] - prior[-5:, :-5] @ weights)

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from mfbo.models.limits import MOST_ROWS, check_dense
+from mfbo.gp.limits import MOST_ROWS, check_dense
 
 
 def test_a_size_past_the_limit_is_refused_with_the_limit_and_the_remedy():

@@ -1,0 +1,167 @@
+"""The posterior of an exact Gaussian process: the one home of kriging predictions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mfbo.arrays import Array
+from mfbo.gp.kernels import Nugget
+from mfbo.gp.kriging import blocks
+from mfbo.gp.model import ExactGP
+from mfbo.gp.posterior import Linked, Posterior
+from mfbo.gp.problem import LinearProblem
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """n points at one level, as the runs see them, in standardised units."""
+
+    x: Array
+    #: (latents,): the level's.
+    weights: Array
+    mean: Array
+    #: V and U of `Kriging.project`.
+    explained: Array
+    trend: Array
+
+
+class LinearPosterior(Posterior):
+    """A `LinearProblem` at fixed parameters. It holds no GPy state, so threads may share it.
+
+    `record` is kept in its state, for the model that fitted it.
+    """
+
+    def __init__(self, problem: LinearProblem, parameters: Array, record: dict[str, Any] | None = None) -> None:
+        self.problem, self.parameters, self.record = problem, parameters, record or {}
+        self.kernel, self.log_noise = np.split(parameters, [len(problem.covariance.prior)])
+        self.kriging = problem.solve(parameters)
+        self._run_weights = problem.covariance.weights(self.kernel, problem.training.levels)
+        self._noise: dict[float, float] = {}
+        self._levels: dict[tuple[float, ...], tuple[Array, Array, Array]] = {}
+
+    @property
+    def gp(self) -> ExactGP:
+        """The fitted `GPy.core.GP`. Changing it does not change this posterior."""
+        return ExactGP(self.problem.assembly, self.parameters)
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return self.record | {"parameters": self.parameters.tolist(), "scaling": self.problem.scaling.describe()}
+
+    def _at(self, *levels: float) -> tuple[Array, Array, Array]:
+        """The levels' weights, offsets and scales, which a search asks for again and again."""
+        if levels not in self._levels:
+            weights = self.problem.covariance.weights(self.kernel, levels)
+            self._levels[levels] = (weights, *self.problem.scaling.at(levels))
+        return self._levels[levels]
+
+    def _latent(self, q: int, x: Array, other_x: Array) -> Array:
+        covariance = self.problem.covariance
+        return covariance.latents[q].matrix(self.kernel[covariance.slices[q]], x, other_x)
+
+    def _cross(self, x: Array, weights: Array) -> Array:
+        """(k, runs, n): the covariance of the runs with x at k levels, which share each latent kernel."""
+        runs = self.problem.training.x
+        cross = np.zeros((len(weights), len(runs), len(x)))
+        for q, rows in enumerate(self.problem.spans):
+            if rows.stop and weights[:, q].any():
+                block = self._latent(q, runs[rows], x)
+                for k in np.flatnonzero(weights[:, q]):
+                    cross[k, rows] += (weights[k, q] * self._run_weights[rows, q, None]) * block
+        return cross
+
+    def _prior_mean(self, x: Array) -> Array | float:
+        return 0.0 if self.problem.slopes is None else x @ self.problem.slopes
+
+    def project(self, x: Array, levels: Sequence[float], extra: Array | None = None) -> list[Projection]:
+        """One for each level. `extra` (runs, n) is added to the points' covariance with the runs."""
+        weights, projections = self._at(*levels)[0], []
+        for level, own, cross in zip(levels, weights, self._cross(x, weights), strict=True):
+            if extra is not None:
+                cross += extra
+            mean, explained, trend = self.kriging.project(cross, self.problem.basis(x, [level]).T)
+            projections.append(Projection(x, own, mean + self._prior_mean(x), explained, trend))
+        return projections
+
+    def pointwise(self, projections: Sequence[Projection]) -> Array:
+        """(n, k, k): the standardised covariance among k projections of the same points."""
+        prior = self.problem.covariance.latent_variances(self.kernel, projections[0].x)
+        covariance = np.empty((len(prior), len(projections), len(projections)))
+        for a, left in enumerate(projections):
+            for b, right in enumerate(projections[: a + 1]):
+                covariance[:, a, b] = covariance[:, b, a] = (
+                    prior @ (left.weights * right.weights)
+                    - np.einsum("rn,rn->n", left.explained, right.explained)
+                    + np.einsum("rn,rn->n", left.trend, right.trend)
+                )
+        return covariance
+
+    def between(self, left: Projection, right: Projection) -> Array:
+        """(n, m): the standardised covariance of two projections."""
+        total = left.trend.T @ right.trend - left.explained.T @ right.explained
+        for q, weight in enumerate(left.weights * right.weights):
+            if weight and total.size:
+                total += weight * self._latent(q, left.x, right.x)
+        return total
+
+    def mean(self, x: Array, level: float) -> Array:
+        (weights, offset, scale), problem = self._at(level), self.problem
+        pieces = blocks(x, len(problem))
+        means = [self.kriging.mean(self._cross(own, weights)[0], problem.basis(own, [level]).T) for own in pieces]
+        return offset + scale * (np.concatenate(means) + self._prior_mean(x))
+
+    def _joint(self, projections: Sequence[Projection], levels: Sequence[float]) -> tuple[Array, Array]:
+        _, offsets, scales = self._at(*levels)
+        means = np.array([projection.mean for projection in projections]).T
+        return offsets + scales * means, self.pointwise(projections) * (scales[:, None] * scales)
+
+    def joint(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
+        pieces = [self._joint(self.project(block, levels), levels) for block in blocks(x, len(self.problem))]
+        means, covariances = zip(*pieces, strict=True)
+        return np.concatenate(means), np.concatenate(covariances)
+
+    def covariance(self, x: Array, level: float, other_x: Array, other_level: float) -> Array:
+        (left,) = self.project(x, [level])
+        right = left if other_x is x and other_level == level else self.project(other_x, [other_level])[0]
+        return self.between(left, right) * self._at(level, other_level)[2].prod()
+
+    def linked(self, anchors: Array, level: float) -> Linked:
+        (left,), scale = self.project(anchors, [level]), self._at(level)[2][0]
+
+        def evaluate(x: Array, levels: Sequence[float]) -> tuple[Array, Array, list[Array]]:
+            projections = self.project(x, levels)
+            pairs = zip(projections, scale * self._at(*levels)[2], strict=True)
+            return *self._joint(projections, levels), [self.between(left, right) * unit for right, unit in pairs]
+
+        return evaluate
+
+    def noise_variance(self, level: float) -> float:
+        if level not in self._noise:
+            noise = self.problem.new_noise(self.problem.training.x[:1], [level])
+            self._noise[level] = float(noise.variances(self.log_noise)[0] * self._at(level)[2][0] ** 2)
+        return self._noise[level]
+
+    def roughness(self, level: float) -> float:
+        covariance, (weights, _, scale) = self.problem.covariance, self._at(level)
+        pairs = zip(covariance.latents, covariance.slices, strict=True)
+        nuggets = [latent.share(self.kernel[own]) if isinstance(latent, Nugget) else 0.0 for latent, own in pairs]
+        return self.noise_variance(level) + float(weights[0] ** 2 @ nuggets * scale[0] ** 2)
+
+    def condition(self, x: Array, levels: Array, y: Array | None = None) -> Posterior:
+        training = self.problem.training
+        # A level's first run would add a trend of its own, and so change the model rather than update it.
+        if not training.fidelities.continuous and not np.isin(levels, self.problem.populated).all():
+            return super().condition(x, levels, y)
+        noise = np.sqrt([self.noise_variance(level) for level in levels])
+        extended = replace(
+            training,
+            x=np.vstack([training.x, x]),
+            levels=np.concatenate([training.levels, levels]),
+            y=np.vstack([training.y, (self.expected(x, levels) if y is None else y)[:, None]]),
+            noise_std=np.vstack([training.noise_std, noise[:, None]]),
+            gradient=None,
+        )
+        ordered = extended.rows(np.argsort(extended.levels, kind="stable"))
+        return LinearPosterior(replace(self.problem, training=ordered), self.parameters, self.record)

@@ -1,0 +1,169 @@
+"""Covariances of one latent function, as pure functions of an unconstrained parameter vector."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import GPy
+import numpy as np
+from scipy import special
+
+from mfbo.arrays import Array
+from mfbo.gp.priors import Prior
+
+#: dL/dK -> dL/dparameters
+Pullback = Callable[[Array], Array]
+SHAPES = ("matern32", "matern52", "rbf")
+#: Only a point is this well correlated with itself.
+SAME_POINT = 1 - 1e-10
+
+
+class Latent(Protocol):
+    prior: Prior
+
+    def matrix(self, parameters: Array, x: Array, other_x: Array) -> Array: ...
+
+    def diagonal(self, parameters: Array, x: Array) -> Array: ...
+
+    def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
+        """The matrix among `x`, and its gradient from the same intermediate results."""
+
+
+def squared_distances(x: Array, other_x: Array) -> Array:
+    squared = x @ (-2 * other_x.T)
+    squared += np.einsum("ij,ij->i", x, x)[:, None]
+    squared += np.einsum("ij,ij->i", other_x, other_x)
+    return np.maximum(squared, 0, out=squared)
+
+
+def correlation(shape: str, squared: Array, with_slope: bool = False) -> tuple[Array, Any]:
+    """A stationary correlation k at squared scaled distances r², which it overwrites, and -2 dk/dr² if asked."""
+    if shape == "rbf":
+        squared *= -0.5
+        values = np.exp(squared, out=squared)
+        return values, values
+    squared *= 5 if shape == "matern52" else 3
+    radius = np.sqrt(squared)
+    decay = np.exp(-radius)
+    radius += 1
+    radius *= decay
+    if shape == "matern32":
+        return radius, 3 * decay if with_slope else None
+    squared *= decay
+    squared /= 3
+    squared += radius
+    return squared, 5 / 3 * radius if with_slope else None
+
+
+class Stationary:
+    """A Matérn or squared-exponential correlation. Its parameters are a log lengthscale per input.
+
+    `owners` gives each feature's input, so that the columns of one category share a lengthscale.
+    """
+
+    def __init__(self, shape: str, owners: Array, typical: float, width: float = 1.0) -> None:
+        inputs, self.owners = np.unique(owners, return_inverse=True)
+        self.shape = shape
+        self.prior = Prior.of(len(inputs), np.log(typical * np.sqrt(len(inputs))), width, (-5.0, 6.0), freedom=10)
+
+    def _scaled(self, parameters: Array, x: Array) -> Array:
+        return (x - 0.5) * np.exp(-parameters)[self.owners]
+
+    def matrix(self, parameters: Array, x: Array, other_x: Array) -> Array:
+        return correlation(
+            self.shape, squared_distances(self._scaled(parameters, x), self._scaled(parameters, other_x))
+        )[0]
+
+    def diagonal(self, parameters: Array, x: Array) -> Array:
+        return np.ones(len(x))
+
+    def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
+        scaled = self._scaled(parameters, x)
+        values, slope = correlation(self.shape, squared_distances(scaled, scaled), with_slope=True)
+
+        def pullback(sensitivity: Array) -> Array:
+            # Sum over i, j of weights[i, j] (x_i - x_j)², for symmetric weights, by matrix products.
+            weights = sensitivity * slope
+            per_feature = 2 * (weights.sum(axis=0) @ scaled**2 - np.einsum("ij,ij->j", scaled, weights @ scaled))
+            return np.bincount(self.owners, per_feature, len(parameters))
+
+        return values, pullback
+
+
+class Nugget:
+    """A correlation with a share that belongs to each point alone. Its last parameter is that share's logit.
+
+    Unlike noise, that share is part of the function, so a cheap run at a point tells the target about it.
+    """
+
+    def __init__(self, smooth: Stationary) -> None:
+        self.smooth = smooth
+        self.prior = Prior.join([smooth.prior, Prior.of(1, -3.0, 1.5, (-14.0, 2.0), freedom=2)])
+
+    def share(self, parameters: Array) -> float:
+        return float(special.expit(parameters[-1]))
+
+    def matrix(self, parameters: Array, x: Array, other_x: Array) -> Array:
+        values = self.smooth.matrix(parameters[:-1], x, other_x)
+        return values + self.share(parameters) * ((values > SAME_POINT) - values)
+
+    def diagonal(self, parameters: Array, x: Array) -> Array:
+        return np.ones(len(x))
+
+    def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
+        values, inner = self.smooth.differentiable(parameters[:-1], x)
+        share = self.share(parameters)
+        change: Array = (values > SAME_POINT) - values
+        return values + share * change, lambda by: (1 - share) * np.append(inner(by), share * np.vdot(by, change))
+
+
+class FromGPy:
+    """A user's GPy kernel, on features. Its fixed parameters, bounds and initial values are respected."""
+
+    def __init__(self, kernel: Any, width: int) -> None:
+        if kernel.active_dims.max() >= width:
+            raise ValueError(
+                f"The kernel {kernel.name!r} reads input {kernel.active_dims.max()}, but there are only "
+                f"{width}. Give it input_dim={width}; the fidelity is not one of its inputs."
+            )
+        self.kernel = kernel.copy()
+        self.kernel.disable_caching()
+        # A GPy kernel holds its parameters and its slicing as state.
+        self.lock = threading.Lock()
+        initial = self.current = self.kernel.optimizer_array.copy()
+        self.prior = Prior.of(len(initial), initial, 3.0, (initial - 12, initial + 100), freedom=1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, lock=threading.Lock())
+        self.kernel.disable_caching()
+
+    def _at(self, parameters: Array) -> Any:
+        if not np.array_equal(parameters, self.current):
+            self.kernel.optimizer_array = self.current = parameters.copy()
+        return self.kernel
+
+    def matrix(self, parameters: Array, x: Array, other_x: Array) -> Array:
+        with self.lock:
+            return np.array(self._at(parameters).K(x, None if other_x is x else other_x))
+
+    def diagonal(self, parameters: Array, x: Array) -> Array:
+        with self.lock:
+            return np.array(self._at(parameters).Kdiag(x))
+
+    def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
+        def pullback(sensitivity: Array) -> Array:
+            with self.lock:
+                kernel = self._at(parameters)
+                kernel.update_gradients_full(sensitivity, x)
+                return kernel._transform_gradients(kernel.gradient.copy())
+
+        return self.matrix(parameters, x, x), pullback
+
+
+def check_kernel(kernel: Any) -> Any:
+    if not isinstance(kernel, GPy.kern.Kern) and not (isinstance(kernel, str) and kernel in SHAPES):
+        raise ValueError(f"kernels must be GPy kernels or one of {SHAPES}, alone or one per level, not {kernel!r}.")
+    return kernel

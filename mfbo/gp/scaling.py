@@ -1,0 +1,65 @@
+"""Standardise each level's outputs, so that units never matter."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from mfbo.arrays import Array
+from mfbo.gp.training import Training
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """y = offset + scale * standardised y, per level. A continuous fidelity has one pair for all its levels."""
+
+    offsets: Array
+    scales: Array
+    #: Whether each level's runs differ from one another.
+    varies: Array
+
+    @staticmethod
+    def of(training: Training) -> "Scaling":
+        """From the first output. A level too sparse to show its own spread borrows that of the level below."""
+        y = training.y[:, 0]
+        if training.fidelities.continuous:
+            groups = [np.ones(len(y), bool)]
+        else:
+            groups = [training.levels == level for level in training.fidelities.levels]
+        varies = np.array([rows.any() and np.ptp(y[rows]) > 1e-13 * np.abs(y[rows]).max() for rows in groups])
+        first = next((y[rows] for rows, spread in zip(groups, varies, strict=True) if spread), y)
+        offset, scale = float(first.mean()), _spread(first) or abs(float(first.mean())) or 1.0
+        offsets, scales, below = [], [], None
+        for rows, spread in zip(groups, varies, strict=True):
+            # A level's few runs may all lie in one corner: the level below tells how untypical that corner is.
+            nearby = np.zeros(1) if below is None or not rows.any() else below[1][below[0].query(training.x[rows])[1]]
+            if spread:
+                scale = _spread(y[rows]) / (1.0 if below is None else float(np.clip(nearby.std(), 0.2, 1.0)))
+                below = KDTree(training.x[rows]), (y[rows] - y[rows].mean()) / scale + nearby.mean()
+            offset = float(y[rows].mean() - scale * nearby.mean()) if rows.any() else offset
+            offsets.append(offset)
+            scales.append(scale)
+        return Scaling(np.array(offsets), np.array(scales), varies)
+
+    def at(self, levels: Any) -> tuple[Array, Array]:
+        """The offsets and scales of `levels`."""
+        index = np.minimum(np.asarray(levels).astype(int), len(self.scales) - 1)
+        return self.offsets[index], self.scales[index]
+
+    def standardise(self, y: Array, levels: Array) -> Array:
+        offsets, scales = self.at(levels)
+        return (y - offsets) / scales
+
+    def describe(self) -> dict[str, list]:
+        return {name: array.tolist() for name, array in vars(self).items()}
+
+    @staticmethod
+    def from_description(description: dict[str, list]) -> "Scaling":
+        return Scaling(**{name: np.array(entries) for name, entries in description.items()})
+
+
+def _spread(y: Array) -> float:
+    # Squares of very large or very small outputs would overflow or vanish.
+    reach = float(np.ptp(y))
+    return reach and reach * float(((y - y[0]) / reach).std())

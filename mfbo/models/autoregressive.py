@@ -1,0 +1,129 @@
+"""Co-kriging: f_a(x) = rho_a f_(a-1)(x) + delta_a(x), with an independent Gaussian process delta_a for each level.
+
+Kennedy and O'Hagan (2000), "Predicting the output from a complex computer code when fast approximations are
+available". All levels are fitted jointly, so their designs need not be nested.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from mfbo import checks
+from mfbo.fidelities import Fidelities
+from mfbo.gp.covariance import LinearCovariance
+from mfbo.gp.exact import LinearPosterior
+from mfbo.gp.fitting import AUTO_KERNELS, Mode, find_modes, warm_start
+from mfbo.gp.kernel_settings import describe_kernel, kernel_from_description
+from mfbo.gp.kernels import FromGPy, Latent, Stationary, check_kernel
+from mfbo.gp.limits import check_dense
+from mfbo.gp.loadings import Loading, Tree, Vanishing
+from mfbo.gp.problem import LinearProblem
+from mfbo.gp.scaling import Scaling
+from mfbo.gp.training import Training
+from mfbo.models.base import ScalarModel, State
+from mfbo.space import Space
+
+
+class CoKriging(ScalarModel):
+    """The linear multi-fidelity model.
+
+    Unordered sources are each tied to the target instead of to one another, and a continuous fidelity has an error
+    that vanishes towards the target.
+
+    Parameters
+    ----------
+    kernels
+        "matern52", "matern32", "rbf" or a GPy kernel; or a list with one for the cheapest level and one for each
+        later level's discrepancy. GPy kernels see inputs scaled to about [0, 1]. "auto" is the more probable of "rbf"
+        and "matern52".
+    restarts
+        How many places the search for hyperparameters starts from.
+    """
+
+    #: The prior's atanh correlation between levels, by the number of runs. A scale and an offset explain any two
+    #: runs, so with so few the mode would claim a certainty that nothing has tested.
+    trust: tuple[float, ...] = (2.0, 0.5, 0.5, 1.2, 2.0)
+
+    def __init__(self, kernels: Any = "matern52", restarts: int = 4) -> None:
+        listed = isinstance(kernels, list | tuple)
+        self.kernels = kernels
+        if not (isinstance(kernels, str) and kernels == "auto"):
+            self.kernels = [_kernel(kernel) for kernel in kernels] if listed else _kernel(kernels)
+        self.restarts = checks.whole("restarts", restarts)
+
+    def settings(self) -> dict[str, Any]:
+        listed = isinstance(self.kernels, list)
+        return {
+            "kernels": [*map(describe_kernel, self.kernels)] if listed else describe_kernel(self.kernels),
+            "restarts": self.restarts,
+        }
+
+    def __repr__(self) -> str:
+        return "CoKriging()" if self.kernels == "matern52" else f"CoKriging(kernels={self.kernels!r})"
+
+    def check(self, space: Space, fidelities: Fidelities) -> None:
+        needed = Vanishing.latent_count if fidelities.continuous else fidelities.count
+        kernels = self.kernels if isinstance(self.kernels, list) else [self.kernels] * needed
+        if len(kernels) != needed:
+            raise ValueError(f"{type(self).__name__} has {len(kernels)} kernels but needs {needed}: one per level.")
+        for kernel in kernels:
+            if not isinstance(kernel, str):
+                FromGPy(kernel, len(space.owners))
+
+    def problem(self, training: Training, scaling: Scaling, kernel: str | None = None) -> LinearProblem:
+        """The model's form on these runs, with its own kernels unless another is named."""
+        # Runs that are all equal would drive a level's variance, and with it every interval, to zero.
+        least_log_scale = np.where(scaling.varies, -7.0, 0.0)
+        fidelities = training.fidelities
+        loading: Loading
+        if fidelities.continuous:
+            loading = Vanishing(least_log_scale[0])
+        else:
+            runs = np.bincount(training.levels.astype(int), minlength=fidelities.count)
+            trust = np.take(self.trust, runs, mode="clip")
+            loading = (Tree.chain if fidelities.ordered else Tree.star)(least_log_scale, trust)
+        kernels = self.kernels if isinstance(self.kernels, list) else [kernel or self.kernels] * loading.latent_count
+        latents = [self.latent(own, q, training) for q, own in enumerate(kernels)]
+        return LinearProblem(training, LinearCovariance(loading, latents), scaling)
+
+    def latent(self, kernel: Any, position: int, training: Training) -> Latent:
+        if not isinstance(kernel, str):
+            return FromGPy(kernel, training.x.shape[1])
+        y = training.y[(training.levels == position) | training.fidelities.continuous, 0]
+        # A discrepancy is usually smoother than the function itself, but two runs cannot show how smooth.
+        untested = position and len(y) < 3
+        typical = training.space.spread * (0.6 if position and not untested else 0.3)
+        latent = Stationary(kernel, training.space.owners, typical, width=0.4 if untested else 1.0)
+        if len(y) > 1 and not np.ptp(y):
+            latent.prior = latent.prior.capped()
+        return latent
+
+    def problems(self, training: Training, scaling: Scaling) -> dict[str, LinearProblem]:
+        """The model's forms on these runs, by the name of their kernel: one, unless the evidence is to choose."""
+        if self.kernels == "auto":
+            return {kernel: self.problem(training, scaling, kernel) for kernel in AUTO_KERNELS}
+        return {self.kernels if isinstance(self.kernels, str) else "own": self.problem(training, scaling)}
+
+    def modes(self, training: Training, rng: np.random.Generator, start: State | None) -> list[Mode[LinearProblem]]:
+        """The most probable hyperparameters under each kernel, the best first."""
+        check_dense(len(training), "CoKriging")
+        problems, warm = self.problems(training, Scaling.of(training)), {}
+        if start and "modes" in start and "scaling" in start:
+            problem, before = next(iter(problems.values())), Scaling.from_description(start["scaling"])
+            usable = [(kernel, own) for kernel, own in start["modes"] if len(own) == len(problem.prior)]
+            warm = {kernel: problem.rescaled(own, before) for kernel, own in usable}
+        return find_modes(problems, rng, self.restarts, warm)
+
+    def fit_output(self, training: Training, rng: np.random.Generator, start: State | None) -> LinearPosterior:
+        modes = self.modes(training, rng, start)
+        return LinearPosterior(modes[0].problem, modes[0].parameters, {"modes": warm_start(modes)})
+
+    def restore_output(self, training: Training, state: State) -> LinearPosterior:
+        check_dense(len(training), "CoKriging")
+        kernel = state["modes"][0][0] if self.kernels == "auto" else None
+        problem = self.problem(training, Scaling.from_description(state["scaling"]), kernel)
+        return LinearPosterior(problem, np.array(state["parameters"]), state)
+
+
+def _kernel(kernel: Any) -> Any:
+    return kernel_from_description(kernel) if isinstance(kernel, dict) else check_kernel(kernel)
