@@ -1,7 +1,8 @@
 """Krige what the inducing points miss from the nearest runs.
 
 A thousand inducing points average out noise, but cannot hold the detail in 100,000 deterministic runs. That detail is
-left in the residuals, and has a short range, so a point's nearest runs tell most of it.
+left in the residuals, and has a short range, so a point's nearest runs tell most of it. Its size varies from
+place to place, so each neighbourhood estimates its own variance, as in Gramacy and Apley's (2015) local GPs.
 """
 
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from mfbo.arrays import Array
-from mfbo.models.latents import correlation
+from mfbo.models.latents import correlation, squared_distances
 from mfbo.models.sparse.bound import blocks
 
 MOST_NEIGHBOURS = 96
@@ -33,8 +34,12 @@ class Detail:
     #: A factor for each feature, before distances are taken.
     stretch: list[float]
     lengthscale: float = 1.0
-    variance: float = 1.0
     noise_ratio: float = 0.0
+    #: The mean of the neighbourhoods' variances, and the factor by which left-out runs show them to be too small.
+    variance: float = 1.0
+    calibration: float = 1.0
+    #: The distance from a typical run to its nearest neighbour.
+    spacing: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,19 +75,24 @@ class Nearby:
         return rows[:, :-1], np.maximum(squared, 0, out=squared), distances[:, -1:] ** 2 + 1e-30
 
     def krige(self, rows: Array, squared: Array, edge: Array, detail: Detail) -> Array:
-        """(2, n): the detail's mean at each point, and the share of its variance that is left."""
+        """(3, n): the detail's mean at each point, its variance thereabouts, and the share of that which is left."""
         matrix, diagonal = correlation("matern52", squared / detail.lengthscale**2)[0], np.arange(rows.shape[1])
         # A neighbour's noise grows without end as it nears the edge, so that the mean is continuous where it leaves.
         outwards = np.minimum(squared[:, -1, :-1] / edge, 1 - 1e-12)
         fading = (outwards**16 / (1 - outwards)) ** 2 * 1e-3 * (1 - matrix[:, -1, -2:-1]) ** 2
         matrix[:, diagonal, diagonal] += 1e-11 + detail.noise_ratio * self.noise[rows] + fading
-        weights = np.linalg.solve(matrix[:, :-1, :-1], matrix[:, :-1, -1:])[..., 0]
-        left = 1 - (weights * matrix[:, -1, :-1]).sum(axis=1)
-        return np.array([(weights * self.residuals[rows]).sum(axis=1), np.maximum(left, 1e-14)])
+        sides = np.stack([matrix[:, :-1, -1], self.residuals[rows]], axis=-1)
+        (explained, mean), (_, squares) = (sides.mT @ np.linalg.solve(matrix[:, :-1, :-1], sides)).transpose(1, 2, 0)
+        return np.array([mean, np.maximum(squares / rows.shape[1], 1e-30), np.maximum(1 - explained, 1e-14)])
 
     def predict(self, x: Array) -> Array:
         scaled = blocks(x * self.detail.stretch, 8)
         return np.hstack([self.krige(*self.around(block, self.count), self.detail) for block in scaled])
+
+    def error_correlation(self, x: Array, other_x: Array) -> Array:
+        """A kriging error passes through zero at each run, so it is correlated about as far as the runs lie apart."""
+        stretch = np.divide(self.detail.stretch, self.detail.spacing)
+        return correlation("matern52", squared_distances((x - 0.5) * stretch, (other_x - 0.5) * stretch))[0]
 
 
 class Trial:
@@ -92,13 +102,17 @@ class Trial:
         self.nearby, self.rows, count = nearby, rows, min(most, nearby.count)
         self.rounds = [nearby.around(nearby.tree.data[block], count, block) for block in blocks(rows, 16)]
         self.typical = float(np.sqrt(np.median(np.concatenate([edge for _, _, edge in self.rounds]))))
+        nearest = np.concatenate([squared[:, -1, 0] for _, squared, _ in self.rounds])
+        self.spacing = float(np.sqrt(np.median(nearest[nearest > 0]))) if nearest.any() else 1.0
 
     def scored(self, detail: Detail) -> tuple[float, Detail]:
         """Their log density, and `detail` with the variance that suits their errors."""
-        means, shares = np.hstack([self.nearby.krige(*own, detail) for own in self.rounds])
+        means, variances, shares = np.hstack([self.nearby.krige(*own, detail) for own in self.rounds])
         errors = self.nearby.residuals[self.rows] - means
-        shares += detail.noise_ratio * self.nearby.noise[self.rows]
-        return _log_density(errors, shares), replace(detail, variance=float(np.mean(errors**2 / shares)) + 1e-30)
+        expected = variances * (shares + detail.noise_ratio * self.nearby.noise[self.rows])
+        calibration = float(np.mean(errors**2 / expected)) + 1e-30
+        found = replace(detail, variance=calibration * variances.mean(), calibration=calibration, spacing=self.spacing)
+        return _log_density(errors, expected), found
 
 
 def _log_density(errors: Array, shares: Array) -> float:

@@ -1,9 +1,10 @@
 """The belief of the sparse model, in three steps.
 
 1. q(v) summarises the crowded levels: cov(f, f') = k(f, f') - a'a' + a' S a'.
-2. A crowded level's residuals are kriged from the nearest runs. That shrinks its error e_b by a factor s(x), and every
-   other level's error to e_a - beta(x) (1 - s(x)) e_b, where beta regresses e_a on e_b given u. The map is linear,
-   so the covariance stays positive semi-definite.
+2. A crowded level's residuals are kriged from the nearest runs. Its error e_b becomes s(x) e_b + t(x) h(x): a share of
+   the old one, and the kriging's own, where h is an independent process of short range. Other levels' errors move by
+   beta(x) times that change, where beta regresses e_a on e_b given u. The map is linear, so the covariance stays
+   positive semi-definite.
 3. The runs of the other levels are conditioned on exactly.
 """
 
@@ -36,6 +37,8 @@ class Error(NamedTuple):
 
     #: Of the latent functions.
     weights: Array
+    #: Of each level's kriging error h.
+    local: Array
     #: Factors of the covariance that u explains, and of that which q(v) leaves.
     explained: Array
     left: Array
@@ -86,7 +89,8 @@ class Crowd:
         explained = solve_lower(bound.whitening.factor, cross)
         features = np.vstack([explained, basis[bound.trends]])
         left = solve_lower(self.summary.factor, features)
-        error = Error(covariance.weights(kernel, levels).T, explained, left, basis[~bound.trends])
+        local = np.zeros((len(self.details), len(x)))
+        error = Error(covariance.weights(kernel, levels).T, local, explained, left, basis[~bound.trends])
         return View(x, self.summary.mean @ features, error)
 
     def views(self, x: Array, levels: Sequence[Any], kernel: Array) -> list[View]:
@@ -98,21 +102,26 @@ class Crowd:
         everything = [*levels, *(level for level in self.details if level not in known)]
         known |= {level: k for k, level in enumerate(everything) if k >= len(levels)}
         views = [self._summarised(x, np.broadcast_to(level, len(x)), kernel) for level in everything]
-        for level, nearby in self.details.items():
-            (shift, share), own = nearby.predict(x), views[known[level]]
-            before = np.maximum(self.pairwise(own, own, kernel), 1e-14)
+        unsettled = list(range(len(views)))
+        for position, (level, nearby) in enumerate(self.details.items()):
+            (shift, variance, share), own = nearby.predict(x), views[known[level]]
             # Neighbours cannot see past their noise, nor tell anything from afar.
-            kept = np.sqrt(nearby.detail.variance * share / before + nearby.noisy + (1 - nearby.noisy) * share**2)
+            kept = np.sqrt(nearby.noisy + (1 - nearby.noisy) * share**2)
+            change = Error(*((kept - 1) * part for part in own.error))
+            change.local[position] = np.sqrt(nearby.detail.calibration * variance * share)
             unexplained = np.maximum(self._unexplained(own, own, kernel), 1e-14)
-            for k, view in enumerate(views):
+            for k in unsettled:
+                view = views[k]
                 slope = 1.0 if view is own else self._unexplained(view, own, kernel) / unexplained
-                moved = (ours - slope * (1 - kept) * theirs for ours, theirs in zip(view.error, own.error, strict=True))
+                moved = (ours + slope * theirs for ours, theirs in zip(view.error, change, strict=True))
                 views[k] = View(x, view.mean + slope * shift, Error(*moved))
+            # Its own neighbours have told all that another level's could.
+            unsettled.remove(known[level])
         return views[: len(levels)]
 
     def _unexplained(self, a: View, b: View, kernel: Array) -> Array:
         prior = a.error.weights * b.error.weights * self.problem.covariance.latent_variances(kernel, a.x).T
-        return prior.sum(axis=0) - _dot(a.error.explained, b.error.explained)
+        return prior.sum(axis=0) + _dot(a.error.local, b.error.local) - _dot(a.error.explained, b.error.explained)
 
     def pairwise(self, a: View, b: View, kernel: Array) -> Array:
         """(n,) between two views of the same points."""
@@ -126,6 +135,8 @@ class Crowd:
         ):
             if ours.any() and theirs.any():
                 total += ours[:, None] * latent.matrix(kernel[part], a.x, b.x) * theirs
+        for nearby, ours, theirs in zip(self.details.values(), a.error.local, b.error.local, strict=True):
+            total += ours[:, None] * nearby.error_correlation(a.x, b.x) * theirs
         return total
 
 

@@ -153,3 +153,13 @@ def test_fit_and_the_loop_switch_to_it_and_say_so(truth, monkeypatch, caplog):
 def test_bad_settings_are_named(settings):
     with pytest.raises((ValueError, TypeError), match=next(iter(settings))):
         SparseCoKriging(**settings)
+
+
+@pytest.mark.parametrize("seed", [2, 3])
+def test_a_large_kriging_error_at_one_exact_run_does_not_mislead_every_level(runs, truth, seed):
+    training = runs((400, 200, 12))
+    shaken = replace(training, x=training.x + 1e-12 * seed * np.random.default_rng(seed).normal(size=training.x.shape))
+    posterior = fitted(shaken, inducing=40).outputs[0]
+    for level in range(3):
+        mean, variance = posterior.moments(POINTS, level)
+        assert np.mean((mean - truth(POINTS, 1 - level / 2)) ** 2 < 9 * variance) > 0.85
