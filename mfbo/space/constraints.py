@@ -107,7 +107,7 @@ class InputConstraints:
             return points
         return (dict(zip(points, row, strict=True)) for row in zip(*(c.tolist() for c in points.values()), strict=True))
 
-    def _measure(self, values: Array) -> tuple[Array, Array, Array]:
+    def measure(self, values: Array) -> tuple[Array, Array, Array]:
         """Every bounded function at `values`, with its lower and upper limits: three of (n, m)."""
         parts = [np.broadcast_arrays(part.function(values), part.low, part.high) for part in self.bounded]
         measured, low, high = (np.hstack(columns).astype(float) for columns in zip(*parts, strict=True))
@@ -116,7 +116,7 @@ class InputConstraints:
     def allow(self, values: Array) -> Array:
         allowed = np.ones(len(values), bool)
         if self.bounded and len(values):
-            allowed = _within(*self._measure(values))
+            allowed = _within(*self.measure(values))
         for predicate in self.predicates:
             rows = np.flatnonzero(allowed)
             allowed[rows] = [_verdict(predicate(x)) for x in self._points(values[rows])]
@@ -126,7 +126,7 @@ class InputConstraints:
         """Newton steps on the `movable` coordinates, towards the nearest point that meets the bounded functions."""
         unit, rows, columns = unit.copy(), np.arange(len(unit)), np.flatnonzero(movable)
         for _ in range(12 if self.bounded and len(columns) and len(rows) else 0):
-            measured, low, high = self._measure(self.space.from_unit(unit[rows]))
+            measured, low, high = self.measure(self.space.from_unit(unit[rows]))
             outside = ~_within(measured, low, high) & np.isfinite(measured).all(axis=1)
             rows, measured, low, high = rows[outside], measured[outside], low[outside], high[outside]
             if not len(rows):
@@ -135,7 +135,7 @@ class InputConstraints:
             steps = np.where(here > 0.5, -STEP, STEP)
             moved = np.repeat(unit[rows][:, None], len(columns), axis=1)
             moved[:, np.arange(len(columns)), columns] += steps
-            changed = self._measure(self.space.from_unit(moved.reshape(-1, unit.shape[1])))[0].reshape(*here.shape, -1)
+            changed = self.measure(self.space.from_unit(moved.reshape(-1, unit.shape[1])))[0].reshape(*here.shape, -1)
             slopes = np.nan_to_num((changed - measured[:, None]) / steps[..., None], posinf=0, neginf=0)
             # Aim just inside an inequality, so that rounding cannot leave the point outside it.
             margin = np.minimum(1e-9 * np.abs(slopes).sum(axis=1), (high - low) / 2)

@@ -8,7 +8,11 @@ import numpy as np
 import pandas as pd
 
 from mfbo.arrays import Array
-from mfbo.space.space import Space
+from mfbo.space.space import Space, check_choices
+from mfbo.space.variables import Categorical
+
+#: A column with more texts than this, most of which are in one row only, names the rows and describes nothing.
+MOST_NAMES = 200
 
 
 class Pool(Space):
@@ -34,6 +38,14 @@ class Pool(Space):
             )
         self.frame = frame.copy()
         inputs = Space.covering(frame)
+        for name, variable in zip(inputs.names, inputs.variables, strict=True):
+            if isinstance(variable, Categorical) and variable.size > max(MOST_NAMES, len(frame) / 2):
+                raise ValueError(
+                    f"Pool's column {name!r} has {variable.size:,} different entries that are not numbers, such as "
+                    f"{variable.choices[0]!r:.60}, so it tells a model nothing. If it names the rows, write "
+                    f"table.set_index({name!r}); if it holds quantities, convert it to numbers."
+                )
+        check_choices(inputs)
         super().__init__(dict(zip(inputs.names, inputs.variables, strict=True)), named=True)
         #: (size, dim + 1): the values of every row.
         self.rows = np.column_stack([inputs.parse(frame), np.arange(len(frame))])

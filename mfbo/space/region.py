@@ -9,12 +9,15 @@ from scipy.stats import qmc
 
 from mfbo.arrays import Array
 from mfbo.space.constraints import InputConstraints
+from mfbo.space.lattice import Lattice
 from mfbo.space.pool import Pool
 from mfbo.space.space import Space
 from mfbo.space.variables import Distribution
 
 #: A finite space up to this size is listed, and searched exhaustively.
 LISTED = 4096
+#: How often a walk tries each of its moves: to forget the few points that it starts from, and then to leave another.
+FIRST_SWEEPS, LATER_SWEEPS = 40, 4
 
 
 class Region:
@@ -27,6 +30,7 @@ class Region:
         self.constraints = InputConstraints(space, constraints)
         #: (dim,): which variables are real numbers.
         self.smooth = np.array([np.isinf(variable.size) for variable in space.variables])
+        self._lattice = Lattice.of(self.constraints) if self.members is None else None
         if self.constraints and not len(self._inside):
             raise ValueError(
                 "No point that satisfies input_constraints was found in the space: check that they can "
@@ -51,10 +55,25 @@ class Region:
         if self.members is not None:
             return self.members
         rng = np.random.default_rng(0)
+        starts = self._lattice.starts(rng) if self._lattice else ()
         for count in (256, 4096, 65536):
-            if len(found := self.admit(rng.random((count, self.space.dim)))) >= 8:
+            if self._lattice and len(starts):
+                sweeps = max(FIRST_SWEEPS * 256 // count, 1)
+                starts = self._lattice.scatter(starts[np.arange(count) % len(starts)], sweeps, rng)
+                found = self._allowed(starts)
+            else:
+                found = self._allowed(self.space.sample(count, rng))
+            if len(found) >= 8:
                 break
         return found[:256]
+
+    def _allowed(self, values: Array) -> Array:
+        """Those that are allowed once their real inputs have been projected."""
+        values = self._projected(self.space.to_unit(values))
+        return values[self.constraints.allow(values)]
+
+    def _projected(self, unit: Array) -> Array:
+        return self.space.from_unit(self.constraints.project(unit, self.smooth))
 
     def allows(self, values: Array) -> Array:
         return self.space.contains(values) & self.constraints.allow(values)
@@ -64,13 +83,23 @@ class Region:
         unit = np.clip(unit, 0, 1)
         if not self.constraints:
             return self.space.from_unit(unit)
-        values = self.space.from_unit(self.constraints.project(unit, self.smooth))
+        values = self._projected(unit)
         allowed = self.constraints.allow(values)
+        if self._lattice and not allowed.all():
+            # Rounding is drawn from a fixed stream, since the points themselves are what varies.
+            rng = np.random.default_rng(0)
+            starts = self._some_inside(len(unit), rng)
+            if origins is not None:
+                given = self.space.from_unit(origins)
+                starts = np.where(self.constraints.allow(given)[:, None], given, starts)
+            walked = self._lattice.approach(starts[~allowed], self.space.from_unit(unit[~allowed]), rng)
+            values[~allowed] = self._projected(self.space.to_unit(walked))
+            allowed[~allowed] = self.constraints.allow(values[~allowed])
         for _ in range(3):
             if origins is None or not self.constraints.predicates or allowed.all():
                 break
             unit = np.where(self.smooth, (unit + origins) / 2, unit)
-            values[~allowed] = self.space.from_unit(self.constraints.project(unit[~allowed], self.smooth))
+            values[~allowed] = self._projected(unit[~allowed])
             allowed[~allowed] = self.constraints.allow(values[~allowed])
         return values[allowed]
 
@@ -82,14 +111,18 @@ class Region:
         if not self.constraints:
             return values
         values = values[self.constraints.allow(values)]
-        # Projection alone would crowd the boundary, so the rest are drawn between points known to be inside.
-        ends = self.space.to_unit(self._inside)[rng.integers(len(self._inside), size=(2, count - len(values)))]
-        between = np.where(
-            self.smooth, ends[0] + rng.uniform(-0.3, 0.7, (len(ends[0]), 1)) * (ends[1] - ends[0]), ends[0]
-        )
-        return np.vstack([values, self.admit(between, ends[0]), self._inside[rng.integers(len(self._inside), size=1)]])[
-            :count
-        ]
+        origins = self._some_inside(count - len(values), rng)
+        if self._lattice:
+            others = self._allowed(self._lattice.scatter(origins, LATER_SWEEPS, rng))
+        else:
+            # Projection alone would crowd the boundary, so the rest are drawn between points known to be inside.
+            start, end = self.space.to_unit(origins), self.space.to_unit(self._some_inside(len(origins), rng))
+            between = start + rng.uniform(-0.3, 0.7, (len(start), 1)) * (end - start)
+            others = self.admit(np.where(self.smooth, between, start), start)
+        return np.vstack([values, others, self._some_inside(1, rng)])[:count]
+
+    def _some_inside(self, count: int, rng: np.random.Generator) -> Array:
+        return self._inside[rng.integers(len(self._inside), size=count)]
 
     def design(self, count: int, rng: np.random.Generator) -> Array:
         """Up to `count` values that spread over the region."""

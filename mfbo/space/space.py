@@ -18,7 +18,10 @@ import pandas as pd
 
 from mfbo import checks
 from mfbo.arrays import Array
-from mfbo.space.variables import Categorical, Real, Variable, as_variable
+from mfbo.space.variables import Categorical, Real, Variable
+
+#: Each choice of a category costs a model a feature.
+MOST_CHOICES = 1000
 
 
 class Space:
@@ -159,28 +162,13 @@ def _covering(column: pd.Series) -> Variable:
     return Real(low, high if high > low else low + (abs(low) or 1.0))
 
 
-def as_space(definition: Any) -> Space:
-    """A space from a list or dict of variables, a `Pool`, SciPy's `Bounds` or emukit's `ParameterSpace`."""
-    if isinstance(definition, Space):
-        return definition
-    if hasattr(definition, "parameters") and hasattr(definition, "check_points_in_domain"):
-        from mfbo.space.emukit import EmukitSpace
-
-        return EmukitSpace(definition)
-    if hasattr(definition, "lb") and hasattr(definition, "ub"):
-        definition = np.column_stack([definition.lb, definition.ub])
-    if isinstance(definition, str) or not isinstance(definition, Mapping | Sequence | np.ndarray):
-        raise TypeError(f"space must be a list or a dict of variables, or mfbo.Pool(table), not {definition!r}.")
-    named = isinstance(definition, Mapping)
-    entries = definition if isinstance(definition, Mapping) else {f"x{j}": entry for j, entry in enumerate(definition)}
-    variables = {}
-    for name, entry in entries.items():
-        if not isinstance(name, str):
-            raise TypeError(f"The inputs' names in space must be text, not {name!r}.")
-        try:
-            variables[name] = as_variable(entry)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"Input {name!r} in space: {error}") from None
-    if all(variable.size == 1 for variable in variables.values()):
-        raise ValueError(f"space={definition!r} has nothing to vary. For one input, write [(low, high)].")
-    return Space(variables, named)
+def check_choices(space: Space) -> Space:
+    """`space`, unless its categories would give a model too many features."""
+    sizes = [len(variable.choices) if isinstance(variable, Categorical) else 0 for variable in space.variables]
+    if sum(sizes) > MOST_CHOICES:
+        raise ValueError(
+            f"The input {space.names[np.argmax(sizes)]!r} has {max(sizes):,} categories, and the most for all inputs "
+            f"together is {MOST_CHOICES:,}. Describe the choices by numbers, in mfbo.Pool(table) with their names as "
+            "its index, or use mfbo.Integer if they have an order."
+        )
+    return space

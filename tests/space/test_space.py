@@ -79,3 +79,18 @@ def test_a_pool_keeps_labels_and_tells_equal_rows_apart():
 def test_mistakes_are_named(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: mfbo.Pool(pd.DataFrame({"a": range(900), "tag": [f"t{k}" for k in range(900)]})), "set_index.'tag'"),
+        (lambda: mfbo.Pool(pd.DataFrame({"made": pd.date_range("2020", periods=500)})), "'made' has 500"),
+        (lambda: mfbo.Pool(pd.DataFrame({"lot": [f"t{k // 3}" for k in range(6000)]})), "'lot' has 2,000"),
+        (lambda: as_space({"a": (0, 1), "part": mfbo.Categorical(range(50_000))}), "'part' has 50,000"),
+        (lambda: as_space([mfbo.Categorical(range(count)) for count in (400, 500, 300)]), "'x1' has 500"),
+    ],
+)
+def test_too_many_categories_are_refused_by_name(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()

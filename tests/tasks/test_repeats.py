@@ -6,8 +6,8 @@ from scipy import stats
 
 import mfbo
 from mfbo.records import RunTable
+from mfbo.space import as_space
 from mfbo.space.region import Region
-from mfbo.space.space import as_space
 from mfbo.tasks.repeats import already_run, shows_noise, twin
 
 
