@@ -1,13 +1,15 @@
 """Where runs are made: in the calling thread, on local processes, or on a user's executor."""
 
 import logging
+import multiprocessing
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent import futures
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from math import inf
 from typing import Any
 
 from mfbo import checks
@@ -16,12 +18,37 @@ from mfbo.records import Failure, Request
 from mfbo.simulators.answers import Answer
 from mfbo.simulators.external import externals
 from mfbo.simulators.simulator import Simulator
+from mfbo.simulators.umbridge import UMBridge
+from mfbo.simulators.umbridge.queue import UNSEEN_WAIT
 from mfbo.space import Space
 
 log = logging.getLogger(__name__)
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 NOT_THE_RUNS = (BrokenExecutor, CancelledError, job.DeliveryError, job.OutageError)
+#: Seconds without workers before the first warning. The wait then doubles.
+FIRST_WARNING = 10.0
+
+
+@dataclass(frozen=True, repr=False)
+class Dispatch:
+    """What a worker calls to make one run. It gives None for a run that came up too late to start."""
+
+    work: Callable[[Request], Answer]
+    #: By the wall clock, which machines share.
+    latest_start: float
+    #: The most seconds that the other workers' runs can take at an UM-Bridge server.
+    ahead: float
+    sender: int
+
+    def __call__(self, request: Request) -> Answer | None:
+        if time.time() > self.latest_start:
+            return None
+        if os.getpid() != self.sender:
+            UNSEEN_WAIT.set(self.ahead)
+            # Dask's workers are daemons, to which multiprocessing refuses children.
+            multiprocessing.current_process().daemon = False
+        return self.work(request)
 
 
 class Workers:
@@ -52,10 +79,14 @@ class Workers:
 
 
 class Borrowed(Workers):
-    """A user's executor, which is never shut down here."""
+    """A user's executor, which is never shut down here.
 
-    def __init__(self, simulator: Simulator, space: Space, executor: Any, size: int) -> None:
+    A run that is still in its queue at `deadline`, by `time.monotonic`, is not made, and stays pending.
+    """
+
+    def __init__(self, simulator: Simulator, space: Space, executor: Any, size: int, deadline: float = inf) -> None:
         super().__init__(simulator)
+        self.deadline = deadline
         self.job, self.executor, self.size = job.Job(simulator, space), executor, size
         self._started: dict[Future, float] = {}
 
@@ -68,7 +99,17 @@ class Borrowed(Workers):
         self.running[future], self._started[future] = request, time.perf_counter()
 
     def _submit(self, request: Request) -> Future:
-        return self.executor.submit(self.job, request)
+        return self.executor.submit(self._dispatch(self.job), request)
+
+    def _dispatch(self, work: Callable[[Request], Answer]) -> Dispatch:
+        timeouts = [level.timeout or inf for level in externals(self.simulator).values() if isinstance(level, UMBridge)]
+        ahead = max(timeouts, default=0) * (self.size - 1) if self.size > 1 else 0
+        return Dispatch(work, time.time() + self.deadline - time.monotonic(), ahead, os.getpid())
+
+    def _withdraw(self) -> None:
+        """Take back the runs that have not started."""
+        for future in [future for future in self.running if not future.done() and future.cancel()]:
+            del self.running[future], self._started[future]
 
     def collect(self, wait: bool) -> Iterator[tuple[Request, Answer]]:
         if wait:
@@ -78,11 +119,13 @@ class Borrowed(Workers):
             request, seconds = self.running.pop(future), time.perf_counter() - self._started.pop(future)
             error = CancelledError("The executor cancelled a run.") if future.cancelled() else future.exception()
             self._ended(future, error)
-            if error is None:
-                yield request, future.result()
-            else:
+            if error is not None:
                 reason = f"The worker died. {type(error).__name__}: {' '.join(str(error).split())}"
                 yield request, replace(Answer.failed(len(request), Failure(reason[:2000])), seconds=seconds)
+            elif (answer := future.result()) is not None:
+                yield request, answer
+        if time.monotonic() > self.deadline:
+            self._withdraw()
 
     def _ended(self, future: Future, error: BaseException | None) -> None:
         """Raise an `error` that is not the run's own, so that the run stays pending and is not charged."""
@@ -93,7 +136,9 @@ class Borrowed(Workers):
 
     def salvage(self) -> list[tuple[Request, Answer]]:
         ended = [f for f in self.running if f.done() and not f.cancelled() and f.exception() is None]
-        return [(self.running.pop(future), future.result()) for future in ended if future.result().names]
+        return [
+            (self.running.pop(future), future.result()) for future in ended if future.result() and future.result().names
+        ]
 
     def close(self) -> None:
         if self.job.abandoned:
@@ -126,19 +171,39 @@ class Threads(Borrowed):
 class Cluster(Borrowed):
     """A Dask client. Unless `size` is given, it follows the cluster as that grows and shrinks."""
 
-    def __init__(self, simulator: Simulator, space: Space, client: Any, size: int | None) -> None:
+    def __init__(self, simulator: Simulator, space: Space, client: Any, size: int | None, deadline: float) -> None:
         # Dask would otherwise merge identical calls.
-        super().__init__(simulator, space, client.get_executor(pure=False), size or 1)
-        self._client, self._counted = client, float("inf") if size else float("-inf")
+        super().__init__(simulator, space, client.get_executor(pure=False), size or 1, deadline)
+        self._client, self._follows = client, size is None
+        self._slots, self._counted = 0, -inf
+        self._staffed, self._next_warning = time.monotonic(), FIRST_WARNING
         self._count()
 
     def _count(self) -> None:
-        if time.monotonic() > self._counted + 1:
-            self.size, self._counted = max(sum(self._client.nthreads().values()), 1), time.monotonic()
+        now = time.monotonic()
+        if now < self._counted + 1:
+            return
+        self._slots, self._counted = sum(self._client.nthreads().values()), now
+        if self._follows:
+            self.size = max(self._slots, 1)
+        if self._slots:
+            self._staffed, self._next_warning = now, FIRST_WARNING
+        elif now - self._staffed > self._next_warning:
+            self._next_warning *= 2
+            log.warning(
+                "The Dask cluster has had no workers for %.0f seconds, and the study is waiting for one. Its jobs may "
+                "be queued, or have expired: cluster.adapt replaces those, and cluster.scale does not.",
+                now - self._staffed,
+            )
 
     def collect(self, wait: bool) -> Iterator[tuple[Request, Answer]]:
         yield from super().collect(wait)
         self._count()
+
+    def _withdraw(self) -> None:
+        # Dask's futures agree to be cancelled even while they run. A worker skips the late ones itself.
+        if not self._slots and not self._client.nthreads():
+            super()._withdraw()
 
 
 class Processes(Borrowed):
@@ -160,11 +225,11 @@ class Processes(Borrowed):
     def _submit(self, request: Request) -> Future:
         executor = self._idle.pop() if self._idle else self._spawn()
         try:
-            future = executor.submit(job.work, request)
+            future = executor.submit(self._dispatch(job.work), request)
         except BrokenExecutor:
             executor.shutdown(kill_workers=True)
             executor = self._spawn()
-            future = executor.submit(job.work, request)
+            future = executor.submit(self._dispatch(job.work), request)
         self._busy[future] = executor
         return future
 
@@ -184,8 +249,8 @@ class Processes(Borrowed):
             executor.shutdown(wait=False)
 
 
-def workers_for(simulator: Simulator, space: Space, workers: Any, executor: Any) -> Workers:
-    """Nothing is started before the first run."""
+def workers_for(simulator: Simulator, space: Space, workers: Any, executor: Any, deadline: float = inf) -> Workers:
+    """Nothing is started before the first run, and no run after `deadline`, which is by `time.monotonic`."""
     size = None if workers is None else checks.whole("workers", workers)
     if executor is None:
         if size is None or size == 1:
@@ -193,7 +258,7 @@ def workers_for(simulator: Simulator, space: Space, workers: Any, executor: Any)
         waiting = len(externals(simulator)) == (len(simulator.functions) or 1)
         return Threads(simulator, space, None, size) if waiting else Processes(simulator, space, size)
     if hasattr(executor, "get_executor") and hasattr(executor, "nthreads") and not isinstance(executor, type):
-        return Cluster(simulator, space, executor, size)
+        return Cluster(simulator, space, executor, size, deadline)
     if not isinstance(executor, Executor):
         raise TypeError(
             f"executor must be a concurrent.futures.Executor or a Dask Client, not {executor!r}. "
@@ -202,4 +267,4 @@ def workers_for(simulator: Simulator, space: Space, workers: Any, executor: Any)
     size = size or getattr(executor, "_max_workers", None)
     if size is None:
         log.warning("%r does not say how many runs it can make at once, so it gets one. Give workers=.", executor)
-    return Borrowed(simulator, space, executor, size or 1)
+    return Borrowed(simulator, space, executor, size or 1, deadline)
