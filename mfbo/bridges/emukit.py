@@ -10,9 +10,9 @@ from mfbo import checks
 from mfbo.arrays import Array
 from mfbo.emulator import Emulator
 from mfbo.fidelities import Fidelities
+from mfbo.gp.training import Training
 from mfbo.models.base import Model, check_model
 from mfbo.models.emukit_view import PosteriorView
-from mfbo.models.training import Training
 from mfbo.records import SINGLE_OUTPUT, Evaluation, Request, RunTable
 from mfbo.simulators.simulator import as_noise
 from mfbo.space import Categorical, Fixed, Space, as_space

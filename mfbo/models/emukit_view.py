@@ -12,7 +12,7 @@ from emukit.core.interfaces import IDifferentiable, IJointlyDifferentiable, IMod
 from emukit.experimental_design.interfaces import ICalculateVarianceReduction
 
 from mfbo.arrays import Array
-from mfbo.models.posterior import Posterior
+from mfbo.gp.posterior import Posterior
 
 #: Of an input's range.
 STEP = 1e-4
