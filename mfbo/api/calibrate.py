@@ -54,9 +54,8 @@ def calibrate(
     )
     result = run_task(calibrate, task, simulator, prior, budget, options)
     try:
-        doubts = result.warnings
-        if doubts:
-            warnings.warn(" ".join(doubts), CalibrationWarning, stacklevel=2)
+        if result.warnings:
+            warnings.warn(" ".join(result.warnings), CalibrationWarning, stacklevel=2)
     except BaseException as error:
         vars(error)["result"] = result
         raise

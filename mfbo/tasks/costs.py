@@ -76,8 +76,8 @@ class CostModel:
         mean, variance = posterior.moments(features, level)
         return np.exp(mean + deviations * np.sqrt(np.minimum(variance + posterior.noise_variance(level), 0.25)))
 
-    def affords(self, cost: Array | float, level: float) -> Array | bool:
-        return self.study.affords(cost + (0 if level == self.study.fidelities.target else self.reserve))
+    def affords(self, costs: Array | float, levels: Array | float) -> Array:
+        return self.study.affords(costs + self.reserve * (levels != self.study.fidelities.target))
 
     def levels(self) -> list[float]:
         """The levels worth considering now, cheapest first."""

@@ -29,14 +29,14 @@ class Result:
     def cost_by_fidelity(self) -> dict[Any, float]:
         fidelities = self.study.fidelities
         costs = dict.fromkeys([] if fidelities.continuous else fidelities.levels, 0.0)
-        for evaluation in self.study.evaluations:
+        for evaluation in [*self.study.evaluations, *self.study.controls]:
             costs[evaluation.request.level] = costs.get(evaluation.request.level, 0.0) + evaluation.cost
         return {fidelities.label(level): costs[level] for level in sorted(costs)}
 
     @cached_property
     def history(self) -> pd.DataFrame:
         """A row per run: inputs, outputs, `run_fidelity`, `run_cost`, `run_status` and why it was run or failed."""
-        return records.history(self.study.everything, self.study.space)
+        return records.history([*self.study.everything, *self.study.controls], self.study.space)
 
     def plot(self) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no plot.")
@@ -51,7 +51,7 @@ class Result:
 
     def __repr__(self) -> str:
         runs: Counter = Counter()
-        for evaluation in self.study.evaluations:
+        for evaluation in [*self.study.evaluations, *self.study.controls]:
             runs[evaluation.request.level] += len(evaluation.ok)
         fidelities = self.study.fidelities
         counted = ", ".join(f"{runs[level]} at {fidelities.label(level)!r}" for level in sorted(runs))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from mfbo.arrays import Array
 from mfbo.records import RunTable
@@ -94,8 +95,15 @@ def farthest(study: Study, runs: RunTable, region: Region, level: float) -> Arra
     candidates = study.rng("shuffle", study.next_id).permutation(
         candidates[~already_run(study, runs, candidates, level)]
     )[:16]
+    return candidates[farthest_rows(study, runs, candidates, level, 1)]
+
+
+def farthest_rows(study: Study, runs: RunTable, values: Array, level: float, count: int) -> list[int]:
+    """Up to `count` rows of `values`, far from what is run or pending at `level` and from one another."""
     taken = np.vstack([runs.values[runs.levels == level], *(r.values for r in study.pending if r.level == level)])
-    if not len(candidates) or not len(taken):
-        return candidates[:1]
-    gaps = ((study.space.features(candidates)[:, None] - study.space.features(taken)) ** 2).sum(axis=2).min(axis=1)
-    return candidates[[gaps.argmax()]]
+    features, rows = study.space.features(values), []
+    gaps = cdist(features, study.space.features(taken)).min(axis=1, initial=np.inf)
+    for _ in range(min(count, len(values))):
+        rows.append(row := int(gaps.argmax()))
+        gaps = np.minimum(gaps, cdist(features, features[[row]])[:, 0])
+    return list(dict.fromkeys(rows))

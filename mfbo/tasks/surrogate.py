@@ -103,6 +103,15 @@ class Surrogate:
             return self.model.restore(self.training, start)
         return self.model.fit(self.training, self.study.rng("fit", len(self.training)), start)
 
+    def moments(self, features: Array, level: float, fit: Fit | None = None) -> tuple[Array, Array]:
+        """Means and variances, each (n, outputs), by the model that chooses runs or by another `fit`."""
+        means, variances = zip(*(own.moments(features, level) for own in (fit or self.fit).outputs), strict=True)
+        return np.column_stack(means), np.column_stack(variances)
+
+    def noise_variances(self, level: float) -> Array:
+        """(outputs,): of a new run."""
+        return np.array([output.noise_variance(level) for output in self.fit.outputs])
+
     @cached_property
     def posteriors(self) -> Sequence[Posterior]:
         """The fit's, with nothing left to learn from the pending runs, nor where runs have failed."""

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from mfbo.arrays import Array
+from mfbo.fidelities import ContinuousFidelity
 from mfbo.records import Evaluation
 from mfbo.samplers.hierarchy import Answers, Batch, Hierarchy
 from mfbo.samplers.mlda import MLDA
 from mfbo.tasks.base import BUDGET_SPENT, Proposal, Stop, Wait
-from mfbo.tasks.calibrate.belief import Belief
 from mfbo.tasks.calibrate.problem import Problem
+from mfbo.tasks.calibrate.surrogate import CalibrationSurrogate
 from mfbo.tasks.study import Study
 
 
@@ -20,10 +21,13 @@ class Diverged(Exception):
     """The stored runs are not those that the sampler asks for, as after a change of library or of likelihood."""
 
 
-def ladder(study: Study) -> list[float]:
-    """The levels that chains use: all of them, or four settings of a continuous fidelity."""
+def _levels(study: Study, plan: dict[str, Any]) -> list[float]:
+    """The levels that a plan's chains use. One of format 1 does not list them, and took four settings of a range."""
     fidelities = study.fidelities
-    return fidelities.snap(np.linspace(0, 1, 4)) if hasattr(fidelities, "snap") else list(fidelities.levels)
+    released = (
+        fidelities.snap(np.linspace(0, 1, 4)) if isinstance(fidelities, ContinuousFidelity) else fidelities.ladder
+    )
+    return plan.get("levels", released)
 
 
 class Chains:
@@ -34,15 +38,15 @@ class Chains:
         before = replace(study, evaluations=study.evaluations[: plan["first"]], pending=())
         worked = next(evaluation for evaluation in before.everything[::-1] if evaluation.ok.any())
         self.names = problem.likelihood.names(worked.names)
-        self.belief = Belief(before, problem) if plan["emulator"] else None
+        self.surrogate = CalibrationSurrogate(before, problem) if plan["emulator"] else None
         #: The study's level for each of the sampler's; None is the emulator.
-        self.levels: list[float | None] = [*([None] if self.belief else []), *ladder(study)]
-        costs = [*([0.0] if self.belief else []), *plan["costs"]]
+        self.levels: list[float | None] = [*([None] if self.surrogate else []), *_levels(study, plan)]
+        costs = [*([0.0] if self.surrogate else []), *plan["costs"]]
         hierarchy = Hierarchy(
             problem.likelihood.function(self.names), problem.dim, problem.inputs, len(self.names), costs
         )
         self.sampler = MLDA(hierarchy, plan["chains"], study.rng("chains", plan["first"]))
-        particles = self.belief.particles(300 + 30 * problem.dim) if self.belief else None
+        particles = self.surrogate.particles(300 + 30 * problem.dim) if self.surrogate else None
         self._steps = self.sampler.run(plan["allowance"], particles)
         #: For each of the sampler's states, how many requests had been told when it was reached.
         self._told: list[int] = []
@@ -54,8 +58,8 @@ class Chains:
 
     def _open(self, batch: Batch, study: Study) -> None:
         while (level := self.levels[batch.level]) is None:
-            assert self.belief is not None
-            batch = self._steps.send(Answers(self.belief.outputs(batch.z), 0.0))
+            assert self.surrogate is not None
+            batch = self._steps.send(Answers(self.surrogate.outputs(batch.z), 0.0))
         self._batch, self._level, self._values = batch, level, self.problem.values(batch.z)
         self._block = self.plan["blocks"]
         self._end = self._first + (1 if self._block else len(batch.z))

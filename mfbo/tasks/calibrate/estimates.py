@@ -9,9 +9,9 @@ import numpy as np
 from mfbo.arrays import Array
 from mfbo.samplers.diagnostics import LEAST_DRAWS, settled
 from mfbo.samplers.ensemble import sample_ensemble
-from mfbo.tasks.calibrate.belief import Belief
 from mfbo.tasks.calibrate.chains import Chains
 from mfbo.tasks.calibrate.problem import Problem
+from mfbo.tasks.calibrate.surrogate import CalibrationSurrogate
 from mfbo.tasks.study import Study
 
 #: An emulator that can move a posterior mean by more standard deviations than this is too uncertain.
@@ -26,60 +26,62 @@ class Estimate:
     #: Rows of the flattened draws -> the target's outputs there, (n, m).
     outputs: Callable[[Array], Array] = np.asarray
     #: Reasons not to trust the draws, as sentences.
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     details: dict[str, Any] = field(default_factory=dict)
 
     @staticmethod
     def nothing(
         problem: Problem, why: str = "The runs so far have not found the posterior: raise the budget."
     ) -> "Estimate":
-        return Estimate(np.empty((1, 0, problem.dim)), doubts=(f"There are no samples. {why}",))
+        return Estimate(np.empty((1, 0, problem.dim)), warnings=(f"There are no samples. {why}",))
 
 
-def from_emulator(belief: Belief) -> Estimate:
-    study, problem = belief.study, belief.problem
-    if belief.usable.sum() < 2:
+def from_emulator(surrogate: CalibrationSurrogate) -> Estimate:
+    study, problem = surrogate.study, surrogate.problem
+    if not surrogate.modelled:
         return Estimate.nothing(problem)
     rng = study.rng("posterior")
-    draws = sample_ensemble(belief.log_likelihood, belief.particles(400 + 50 * problem.dim), rng)
+    draws = sample_ensemble(surrogate.log_likelihood, surrogate.particles(400 + 50 * problem.dim), rng)
     flat = draws.reshape(-1, problem.dim)
-    error = belief.error(rng.permutation(flat)[:128])
-    runs, doubts = np.count_nonzero(belief.usable & (belief.runs.levels == belief.target)), []
+    error = surrogate.error(rng.permutation(flat)[:128])
+    runs, warnings = surrogate.target_runs, []
     if error > TOO_UNCERTAIN or runs < 3:
-        doubts.append(
+        warnings.append(
             f"The emulator is too uncertain: after {runs} runs at the target level, its error can move the means by "
             f"{error:.2g} standard deviations, and it widens the intervals. Raise the budget."
         )
-    left_out = float(np.linalg.norm(np.sqrt(belief.components.remainder) / belief.components.noise))
+    left_out = float(np.linalg.norm(np.sqrt(surrogate.components.remainder) / surrogate.components.noise))
     if left_out > 1:
-        doubts.append(
+        warnings.append(
             'The emulator is too uncertain: a few components cannot describe these outputs. Use method="mlda".'
         )
 
     def outputs(rows: Array) -> Array:
-        # A draw's outputs are the emulator's belief there, updated by the measurements.
-        mean, variance = belief.moments(problem.features(flat[rows]))
-        aim = -belief.components.offset @ belief.components.projection
+        # A draw's outputs are the emulator's prediction there, updated by the measurements.
+        mean, variance = surrogate.predicted(problem.features(flat[rows]))
+        aim = -surrogate.components.offset @ surrogate.components.projection
         shrink = 1 / (1 + variance)
         noise = np.sqrt(variance * shrink) * study.rng("outputs").standard_normal(mean.shape)
-        return belief.likelihood.outputs(belief.residuals(aim + shrink * (mean - aim) + noise))
+        return surrogate.likelihood.outputs(surrogate.residuals(aim + shrink * (mean - aim) + noise))
 
-    return Estimate(draws, outputs, tuple(doubts), {"emulator_error": error, "components": len(belief.fit.outputs)})
+    return Estimate(
+        draws, outputs, tuple(warnings), {"emulator_error": error, "components": len(surrogate.fit.outputs)}
+    )
 
 
-def stand_in(belief: Belief, steps: int) -> Estimate:
+def stand_in(surrogate: CalibrationSurrogate, steps: int) -> Estimate:
     """The emulator's answer, for chains that have made too few steps."""
-    estimate = from_emulator(belief)
-    doubt = f"{TOO_SHORT.format(steps)}, so these samples are the emulator's. Raise the budget."
-    return replace(estimate, doubts=(doubt, *estimate.doubts))
+    estimate = from_emulator(surrogate)
+    warning = f"{TOO_SHORT.format(steps)}, so these samples are the emulator's. Raise the budget."
+    return replace(estimate, warnings=(warning, *estimate.warnings))
 
 
 def from_chains(study: Study, chains: Chains) -> Estimate:
     draws, sampler = chains.draws(study), chains.sampler
     if draws.shape[1] < 2 * LEAST_DRAWS:
-        if chains.belief is None:
+        if chains.surrogate is None:
             return Estimate.nothing(chains.problem, f"{TOO_SHORT.format(draws.shape[1])}. Raise the budget.")
-        return stand_in(chains.belief, draws.shape[1])
+        return stand_in(chains.surrogate, draws.shape[1])
     start = settled(draws)
     kept = draws[:, start:]
 

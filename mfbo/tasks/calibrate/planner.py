@@ -1,28 +1,26 @@
 """Choose the method, and hand each request over to it."""
 
 import logging
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from mfbo.samplers.diagnostics import judge
 from mfbo.samplers.warmup import least_cost
 from mfbo.space import Pool
-from mfbo.space.region import Region
 from mfbo.tasks.base import BUDGET_SPENT, Proposal, Stop, Wait
 from mfbo.tasks.calibrate import design
-from mfbo.tasks.calibrate.belief import MOST_RUNS, Belief
-from mfbo.tasks.calibrate.chains import Chains, Diverged, ladder
+from mfbo.tasks.calibrate.chains import Chains, Diverged
 from mfbo.tasks.calibrate.estimates import Estimate, from_chains, from_emulator, stand_in
-from mfbo.tasks.calibrate.likelihood import GaussianLikelihood
+from mfbo.tasks.calibrate.likelihood import GaussianLikelihood, OwnLikelihood
 from mfbo.tasks.calibrate.problem import Problem
 from mfbo.tasks.calibrate.result import CalibrationResult
+from mfbo.tasks.calibrate.surrogate import MOST_RUNS, CalibrationSurrogate
 from mfbo.tasks.costs import HOPELESS
+from mfbo.tasks.rounds import queued
 from mfbo.tasks.study import Study
 from mfbo.threads import threads_for
-
-if TYPE_CHECKING:
-    from mfbo.tasks.calibrate.task import Calibrate
 
 log = logging.getLogger(__name__)
 
@@ -38,24 +36,35 @@ LEAST_STEPS = 12
 EMULATED_INPUTS = 12
 
 
+@dataclass(frozen=True)
+class CalibrationSettings:
+    """What `Calibrate` was given, checked."""
+
+    likelihood: GaussianLikelihood | OwnLikelihood
+    method: str
+    emulator: bool | None
+    chains: int
+    tolerance: float | None
+
+
 def _has_emulated(study: Study) -> bool:
     """Whether an emulator has chosen a run. Only the first few hundred can be its."""
     return any(run.request.origin in ("search", "check") for run in study.evaluations[:MOST_RUNS])
 
 
 class Calibrator:
-    def __init__(self, study: Study, task: "Calibrate") -> None:
+    def __init__(self, study: Study, settings: CalibrationSettings) -> None:
         if isinstance(study.space, Pool):
             raise TypeError(f"prior must be a list or a dict of variables, not {study.space!r}: use Categorical.")
         if study.acquisition is not None:
             raise ValueError(
                 f"acquisition={study.acquisition!r} is for optimisation: calibration has its own. Drop it."
             )
-        self.task, self.problem, self.region = task, Problem(study.space, task.likelihood), Region(study.space)
-        self.gaussian = isinstance(task.likelihood, GaussianLikelihood)
-        if study.model is not None and (not self.gaussian or task.emulator is False):
+        self.settings, self.problem = settings, Problem(study.space, settings.likelihood)
+        self.gaussian = isinstance(settings.likelihood, GaussianLikelihood)
+        if study.model is not None and (not self.gaussian or settings.emulator is False):
             raise ValueError(f"model={study.model!r} is the emulator's, but this calibration has none. Drop it.")
-        study.check_data(task.likelihood.needs)
+        study.check_data(settings.likelihood.needs)
         self._needs: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._chains: Chains | None = None
         #: The plan of the latest chains in the evaluations searched so far, and how many those are.
@@ -65,11 +74,11 @@ class Calibrator:
 
     def needs(self, names: tuple[str, ...]) -> tuple[str, ...]:
         if names not in self._needs:
-            self._needs[names] = self.task.likelihood.needs(names)
+            self._needs[names] = self.settings.likelihood.needs(names)
         return self._needs[names]
 
     def _latest_plan(self, study: Study) -> dict[str, Any] | None:
-        if self.task.method == "emulator":
+        if self.settings.method == "emulator":
             return None
         for evaluation in study.evaluations[self._searched :]:
             self._plan = evaluation.request.tag or self._plan
@@ -86,8 +95,8 @@ class Calibrator:
         return self._chains
 
     def _method(self, study: Study) -> str:
-        if self.task.method != "auto":
-            return self.task.method
+        if self.settings.method != "auto":
+            return self.settings.method
         runs = study.budget / (study.cost(study.fidelities.target) or study.budget)
         return "mlda" if not self.gaussian or runs >= CHAIN_RUNS * max(1, self.problem.inputs / 10) else "emulator"
 
@@ -98,17 +107,17 @@ class Calibrator:
                 return design.PRECISE if self._precise(study, chains) else chains.propose(study)
             except Diverged:
                 return Wait() if study.pending else self._begin(study, plan["emulator"], again=True)
-        if following := design.queued(study):
+        if following := queued(study, self.problem.region):
             return following
         if trial := self._trial(study):
             return trial
         if self._method(study) == "emulator":
-            return design.next_run(Belief(study, self.problem), self.region, self.task.tolerance)
+            return design.next_run(CalibrationSurrogate(study, self.problem), self.settings.tolerance)
         emulator, top = self._wants_emulator(study), study.cost(study.fidelities.target) or 0.0
-        if emulator and not study.affords(LEAST_STEPS * self.task.chains * top):
-            return design.next_run(Belief(study, self.problem), self.region, self.task.tolerance)
+        if emulator and not study.affords(LEAST_STEPS * self.settings.chains * top):
+            return design.next_run(CalibrationSurrogate(study, self.problem), self.settings.tolerance)
         if emulator and study.spent < min(max(2 * WARM_UP * study.budget, 8 * top), LEADING_RUNS * top):
-            proposal = design.next_run(Belief(study, self.problem), self.region, LEADING_ERROR)
+            proposal = design.next_run(CalibrationSurrogate(study, self.problem), LEADING_ERROR)
             if not isinstance(proposal, Stop):
                 return proposal
         return Wait() if study.pending else self._begin(study, emulator)
@@ -118,7 +127,7 @@ class Calibrator:
         unpriced = study.fidelities.measured
         if not unpriced and self._method(study) == "emulator":
             return None
-        for level in ladder(study):
+        for level in study.fidelities.ladder:
             if not unpriced and any(evaluation.ok.any() for evaluation in study.everything):
                 break
             tried = [evaluation.ok.any() for evaluation in study.evaluations if evaluation.request.level == level]
@@ -129,8 +138,8 @@ class Calibrator:
         return None
 
     def _wants_emulator(self, study: Study) -> bool:
-        if self.task.emulator is not None or not self.gaussian:
-            return bool(self.task.emulator)
+        if self.settings.emulator is not None or not self.gaussian:
+            return bool(self.settings.emulator)
         if study.model is not None or _has_emulated(study):
             return True
         working = min(evaluation.request.level for evaluation in study.everything if evaluation.ok.any())
@@ -141,10 +150,11 @@ class Calibrator:
     def _begin(self, study: Study, emulator: bool, again: bool = False) -> Proposal | Stop | Wait:
         plan = {
             "first": study.next_id,
-            "chains": self.task.chains,
+            "chains": self.settings.chains,
             "emulator": emulator,
             "allowance": WARM_UP * study.remaining,
-            "costs": [study.cost(level) or study.budget / 1000 for level in ladder(study)],
+            "levels": study.fidelities.ladder,
+            "costs": [study.cost(level) or study.budget / 1000 for level in study.fidelities.ladder],
             "blocks": study.vectorized,
         }
         if study.remaining <= 0:
@@ -156,18 +166,18 @@ class Calibrator:
     def _precise(self, study: Study, chains: Chains) -> bool:
         """Whether the means' standard errors are within the tolerance, as tested each time the chains grow by 10%."""
         steps = chains.steps(study)
-        if self.task.tolerance is None or steps < 16:
+        if self.settings.tolerance is None or steps < 16:
             return False
         steps = int(1.1 ** int(np.log(steps) / np.log(1.1)))
         if steps != abs(self._checked_steps):
-            enough = judge(chains.draws(study)[:, steps // 20 + 4 : steps], "ess").min() >= self.task.tolerance**-2
+            enough = judge(chains.draws(study)[:, steps // 20 + 4 : steps], "ess").min() >= self.settings.tolerance**-2
             self._checked_steps = steps if enough else -steps
         return self._checked_steps > 0
 
     def result(self, study: Study) -> CalibrationResult:
         plan = self._latest_plan(study)
         begun = not plan and _has_emulated(study)
-        emulated = not plan and (self._method(study) == "emulator" or (self.task.method == "auto" and begun))
+        emulated = not plan and (self._method(study) == "emulator" or (self.settings.method == "auto" and begun))
 
         def estimate() -> Estimate:
             if plan:
@@ -176,9 +186,9 @@ class Calibrator:
                 except Diverged:
                     return Estimate.nothing(self.problem, "The stored chains cannot be rebuilt by this version.")
             if emulated:
-                return from_emulator(Belief(study, self.problem))
+                return from_emulator(CalibrationSurrogate(study, self.problem))
             if begun:
-                return stand_in(Belief(study, self.problem), 0)
+                return stand_in(CalibrationSurrogate(study, self.problem), 0)
             return Estimate.nothing(self.problem)
 
         return CalibrationResult(study, self.problem, "emulator" if emulated else "mlda", estimate)

@@ -8,6 +8,7 @@ from scipy import special
 
 from mfbo.arrays import Array
 from mfbo.space import Space
+from mfbo.space.region import Region
 from mfbo.tasks.calibrate.likelihood import GaussianLikelihood, OwnLikelihood, quantiles
 
 
@@ -15,6 +16,10 @@ from mfbo.tasks.calibrate.likelihood import GaussianLikelihood, OwnLikelihood, q
 class Problem:
     space: Space
     likelihood: GaussianLikelihood | OwnLikelihood
+
+    @cached_property
+    def region(self) -> Region:
+        return Region(self.space)
 
     @cached_property
     def inputs(self) -> int:

@@ -94,36 +94,36 @@ class CalibrationResult(Result):
         return dict(self._estimate.details)
 
     @cached_property
-    def _doubts(self) -> list[str]:
-        doubts = list(self._estimate.doubts)
+    def _convergence_warnings(self) -> list[str]:
+        warnings = list(self._estimate.warnings)
         if len(self._flat):
             # The samplers' own coordinates show a stuck chain even where a discrete input takes one value.
             r_hat = max(judge(self._estimate.draws, "rhat").max(), self._checks["r_hat"].max())
             samples = min(judge(self._estimate.draws, "ess").min(), self._checks["ess_bulk"].min())
             if not (r_hat <= MOST_R_HAT and samples >= LEAST_SAMPLES):
-                doubts.append(
+                warnings.append(
                     f"The chains have not converged: R-hat is {r_hat:.3g} (it should be at most {MOST_R_HAT}), with "
                     f"{samples:.0f} effective samples (at least {LEAST_SAMPLES}). Raise the budget."
                 )
-        return doubts
+        return warnings
 
     @property
     def converged(self) -> bool:
         """Whether the chains agree, and any emulator behind the samples is sure enough."""
-        return not self._doubts
+        return not self._convergence_warnings
 
     @cached_property
     def warnings(self) -> list[str]:
         """Every reason not to trust the samples, as sentences."""
         likelihood = self._problem.likelihood
         if not len(self._flat) or not isinstance(likelihood, GaussianLikelihood):
-            return list(self._doubts)
+            return list(self._convergence_warnings)
         z, outputs = self._predicted
         misfit = (likelihood.residuals(outputs) ** 2 / likelihood.variances(z)).sum(axis=1).min()
         if misfit < stats.chi2.isf(1e-5, outputs.shape[1]):
-            return list(self._doubts)
+            return list(self._convergence_warnings)
         return [
-            *self._doubts,
+            *self._convergence_warnings,
             f"The best sample misses the measurements by {np.sqrt(misfit / outputs.shape[1]):.3g} standard deviations "
             "of the noise: check the prior and noise_std, or allow for a discrepancy.",
         ]
@@ -135,7 +135,7 @@ class CalibrationResult(Result):
 
     def _sampled(self) -> Array:
         if not len(self._flat):
-            raise ValueError(self._estimate.doubts[0])
+            raise ValueError(self._estimate.warnings[0])
         return self._flat
 
     @cached_property

@@ -9,7 +9,7 @@ import pandas as pd
 from mfbo import checks
 from mfbo.space.variables import as_variable
 from mfbo.tasks.calibrate.likelihood import GaussianLikelihood, OwnLikelihood
-from mfbo.tasks.calibrate.planner import Calibrator
+from mfbo.tasks.calibrate.planner import CalibrationSettings, Calibrator
 from mfbo.tasks.study import Study
 
 METHODS = ("auto", "emulator", "mlda")
@@ -96,7 +96,9 @@ class Calibrate:
         return {"task": "calibrate", **(given or {"log_likelihood": True})}
 
     def planner(self, study: Study) -> Calibrator:
-        return Calibrator(study, self)
+        return Calibrator(
+            study, CalibrationSettings(self.likelihood, self.method, self.emulator, self.chains, self.tolerance)
+        )
 
 
 def _plain(value: Any) -> Any:

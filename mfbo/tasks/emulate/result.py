@@ -4,7 +4,7 @@ from typing import Any
 
 from mfbo.arrays import Array
 from mfbo.emulator import Emulator
-from mfbo.tasks.emulate.knowledge import Knowledge
+from mfbo.tasks.emulate.surrogate import EmulationSurrogate
 from mfbo.tasks.result import Result
 from mfbo.tasks.study import Study
 
@@ -12,17 +12,17 @@ from mfbo.tasks.study import Study
 class EmulationResult(Result):
     """An `emulator` and its estimated error. Errors are numbers, or for several outputs dicts by name."""
 
-    def __init__(self, study: Study, knowledge: Knowledge) -> None:
+    def __init__(self, study: Study, surrogate: EmulationSurrogate) -> None:
         super().__init__(study)
-        self._knowledge = knowledge
+        self._surrogate = surrogate
 
     @property
     def emulator(self) -> Emulator:
         """Fitted to every run when it is first read."""
-        return self._knowledge.emulator
+        return self._surrogate.emulator
 
     def _by_name(self, figures: Array) -> Any:
-        return figures.item() if len(figures) == 1 else dict(zip(self._knowledge.names, figures.tolist(), strict=True))
+        return figures.item() if len(figures) == 1 else dict(zip(self._surrogate.names, figures.tolist(), strict=True))
 
     @property
     def error(self) -> Any:
@@ -30,14 +30,14 @@ class EmulationResult(Result):
 
         It is the emulator's own estimate, raised if the latest runs missed their forecasts by more than was expected.
         """
-        return self._by_name(self._knowledge.reported_errors[0]) if self._knowledge.modelled else None
+        return self._by_name(self._surrogate.reported_errors[0]) if self._surrogate.modelled else None
 
     @property
     def relative_error(self) -> Any:
         """`error` as a share of the output's standard deviation over the space."""
-        if not self._knowledge.modelled:
+        if not self._surrogate.modelled:
             return None
-        errors, spreads = self._knowledge.reported_errors
+        errors, spreads = self._surrogate.reported_errors
         return self._by_name(errors / spreads)
 
     def headline(self) -> str:
@@ -45,11 +45,11 @@ class EmulationResult(Result):
         return "" if share is None else f"error about {100 * share:.3g}%"
 
     def answer(self) -> dict[str, Any]:
-        if not self._knowledge.modelled:
+        if not self._surrogate.modelled:
             return {"emulator": "none: no run at the target level has succeeded"}
         return {
             f"error in {name}": f"about {error:.3g} ({100 * error / spread:.3g}% of its standard deviation)"
-            for name, error, spread in zip(self._knowledge.names, *self._knowledge.reported_errors, strict=True)
+            for name, error, spread in zip(self._surrogate.names, *self._surrogate.reported_errors, strict=True)
         }
 
     def plot(self, through: Any = None, output: str | None = None, inputs: Any = None) -> Any:

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import mfbo
-from mfbo.acquisition.variance import Shortlist
+from mfbo.acquisition.variance import VarianceFall
 
 QUICK = {"model": mfbo.models.CoKriging(restarts=1), "seed": 0}
 GRID = np.linspace(0, 1, 101)
@@ -25,15 +25,15 @@ def error(result, grid=GRID):
     return np.sqrt(np.mean((result.emulator.predict(grid).mean - fine([grid])) ** 2))
 
 
-def test_a_shortlist_gives_the_fall_in_variance_that_conditioning_does():
+def test_a_batch_gives_the_fall_in_variance_that_conditioning_does():
     xs = [np.linspace(0, 1, 6), np.array([0.1, 0.5, 0.8])]
     data = mfbo.Data.from_arrays(xs, [coarse([xs[0]]), fine([xs[1]])])
     posterior = mfbo.fit(data, QUICK["model"], noise=0.05).fit.outputs[0]
     x, levels = np.array([[0.3], [0.7], [0.35], [0.95]]), np.array([0.0, 0, 1, 1])
-    shortlist, falls = Shortlist(posterior, x, levels, GRID[:, None], 1), []
+    batch, falls = VarianceFall([posterior], x, levels, GRID[:, None], 1, np.zeros(1)), []
     for row in (0, 3, 2):
-        falls.append(shortlist.gains()[row])
-        shortlist.take(row)
+        falls.append(np.exp(batch.log_gains()[row]))
+        batch.take(row)
     after = posterior.condition(x[[0, 3, 2]], levels[[0, 3, 2]])
     expected = (posterior.moments(GRID[:, None], 1)[1] - after.moments(GRID[:, None], 1)[1]).mean()
     assert sum(falls) == pytest.approx(expected, rel=1e-4)

@@ -3,8 +3,8 @@ import pytest
 from scipy import stats
 
 import mfbo
-from mfbo.tasks.calibrate.belief import Belief
 from mfbo.tasks.calibrate.problem import Problem
+from mfbo.tasks.calibrate.surrogate import CalibrationSurrogate
 
 
 @pytest.mark.parametrize("noise_std", [0.1, stats.lognorm(1, scale=0.1)])
@@ -16,11 +16,11 @@ def test_the_emulators_variance_joins_the_noise_in_the_likelihood(noise_std):
         task, [(0, 1)], 1, budget=5, seed=0, data=mfbo.Data.from_arrays([x], [np.sin(4 * x * times)])
     ).study
     problem = Problem(study.space, task.likelihood)
-    belief, z = Belief(study, problem), np.random.default_rng(1).standard_normal((8, problem.dim))
-    basis = belief.components.basis
-    noises = np.broadcast_to(task.likelihood.variances(z) + belief.components.remainder, (8, 12))
+    surrogate, z = CalibrationSurrogate(study, problem), np.random.default_rng(1).standard_normal((8, problem.dim))
+    basis = surrogate.components.basis
+    noises = np.broadcast_to(task.likelihood.variances(z) + surrogate.components.remainder, (8, 12))
     dense = [
-        stats.multivariate_normal(belief.residuals(mean), np.diag(noise) + basis * variance @ basis.T).logpdf(0)
-        for mean, variance, noise in zip(*belief.moments(problem.features(z)), noises, strict=True)
+        stats.multivariate_normal(surrogate.residuals(mean), np.diag(noise) + basis * variance @ basis.T).logpdf(0)
+        for mean, variance, noise in zip(*surrogate.predicted(problem.features(z)), noises, strict=True)
     ]
-    np.testing.assert_allclose(belief.log_likelihood(z) - 6 * np.log(2 * np.pi), dense, atol=1e-6)
+    np.testing.assert_allclose(surrogate.log_likelihood(z) - 6 * np.log(2 * np.pi), dense, atol=1e-6)

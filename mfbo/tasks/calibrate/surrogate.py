@@ -5,24 +5,20 @@ With components c(x) ~ N(mean, V) and noise variances D, the residuals follow N(
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from mfbo import models
 from mfbo.arrays import Array
-from mfbo.models.base import Fit
-from mfbo.models.smoothness import SmoothOrRough
-from mfbo.models.training import Training
-from mfbo.records import RunTable
+from mfbo.gp.training import Training
+from mfbo.models.base import Model, State
 from mfbo.samplers.laplace import laplace
 from mfbo.samplers.mixture import Mixture, spread_out
 from mfbo.samplers.tempering import normalised, temper
 from mfbo.tasks.calibrate.components import Components, reduce
 from mfbo.tasks.calibrate.problem import Problem
-from mfbo.tasks.market import Market
-from mfbo.tasks.repeats import shows_noise
 from mfbo.tasks.study import Study
+from mfbo.tasks.surrogate import Surrogate
 
 #: The most runs that an emulator learns from, and that the emulator method makes.
 MOST_RUNS = 500
@@ -33,35 +29,36 @@ LOOSE = 0.05
 BLOCK = 2**18
 
 
-class Belief:
-    """What the runs told so far say. `study.memory` only warms its start."""
+class CalibrationSurrogate(Surrogate):
+    """Its outputs are the components. With `target_only`, it ignores the cheap levels."""
+
+    needs_target = False
 
     def __init__(self, study: Study, problem: Problem, target_only: bool = False) -> None:
-        self.study, self.problem, self.likelihood = study, problem, problem.gaussian
-        self.target, self.target_only = study.fidelities.target, target_only
-        self.memory: dict[str, Any] = study.memory or {}
+        super().__init__(study, problem.region)
+        self.problem, self.likelihood, self.target_only = problem, problem.gaussian, target_only
 
     @cached_property
-    def runs(self) -> RunTable:
-        return RunTable.of(self.study.everything, self.likelihood.measurements.names, self.study.space)
+    def names(self) -> tuple[str, ...]:
+        return self.likelihood.measurements.names
 
     @cached_property
     def usable(self) -> Array:
         return np.isfinite(self.runs.outputs).all(axis=1) & (self.runs.levels >= self.target * self.target_only)
 
-    @cached_property
-    def market(self) -> Market:
-        """For the cheap levels."""
-        return Market(self.study, self.runs, self.memory.get("market"))
+    @property
+    def modelled(self) -> bool:
+        return bool(self.usable.sum() >= 2)
 
-    @cached_property
-    def target_market(self) -> Market:
-        """It ignores the cheap levels' failures, which must not rule out what the target allows."""
-        kept = self.runs.ok | (self.runs.levels == self.target)
-        if kept.all():
-            return self.market
-        runs = replace(self.runs, **{name: rows[kept] for name, rows in vars(self.runs).items() if rows is not None})
-        return Market(self.study, runs, self.memory.get("target_market"))
+    @property
+    def target_runs(self) -> int:
+        return int(np.count_nonzero(self.usable & (self.runs.levels == self.target)))
+
+    @property
+    def reserve(self) -> float:
+        """A posterior needs runs at the target, and the last of the budget is better spent there."""
+        cost = self.study.cost(self.target) or 0.0
+        return cost if (self.runs.levels == self.target).any() else min(2 * cost, self.study.budget / 2)
 
     @cached_property
     def _sizes(self) -> Array:
@@ -106,31 +103,37 @@ class Belief:
         return self._reduced[0]
 
     @cached_property
-    def fit(self) -> Fit:
-        model, training = self.study.model or SmoothOrRough(), self._reduced[1]
-        start = None if self.target_only else self.memory.get("fit")
-        if start and "outputs" in start and isinstance(model, models.ScalarModel):
-            # The number of components changes from fit to fit.
-            start = {"outputs": (start["outputs"] + [None] * training.y.shape[1])[: training.y.shape[1]]}
-        return model.fit(training, self.study.rng("fit", len(self.study.evaluations)), start)
+    def training(self) -> Training:
+        return self._reduced[1]
 
-    def run_noise(self, level: float) -> Array:
+    @property
+    def usual_model(self) -> Model:
+        return models.CoKriging("auto", restarts=1)
+
+    @property
+    def warm_start(self) -> State | None:
+        start, count = None if self.target_only else super().warm_start, self.training.y.shape[1]
+        if start and "outputs" in start and isinstance(self.model, models.ScalarModel):
+            # The number of components changes from fit to fit.
+            return {"outputs": (start["outputs"] + [None] * count)[:count]}
+        return start
+
+    def noise_variances(self, level: float) -> Array:
         """(k,): the variance of the noise on a new run near the posterior."""
-        training = self._reduced[1]
-        stated = training.noise_std[training.levels == level]
+        stated = self.training.noise_std[self.training.levels == level]
         if len(stated) and not np.isnan(stated).any():
             return np.quantile(stated, 0.1, axis=0, method="lower") ** 2
-        return np.array([output.noise_variance(level) for output in self.fit.outputs])
+        return super().noise_variances(level)
 
     @cached_property
     def _roughness(self) -> Array:
         """(k,): variance that the model puts down to noise. Unless the simulator is known to be noisy, it is error."""
-        return self.run_noise(self.target) * (not shows_noise(self.study, self.runs, self.target))
+        return self.noise_variances(self.target) * (not self.noisy)
 
-    def moments(self, features: Array) -> tuple[Array, Array]:
+    def predicted(self, features: Array) -> tuple[Array, Array]:
         """The target's components: means and variances, each (n, k)."""
-        means, variances = zip(*(output.moments(features, self.target) for output in self.fit.outputs), strict=True)
-        return np.column_stack(means), np.column_stack(variances) + self._roughness
+        means, variances = self.moments(features, self.target)
+        return means, variances + self._roughness
 
     def residuals(self, components: Array) -> Array:
         return self.components.offset + components @ self.components.basis.T
@@ -156,12 +159,12 @@ class Belief:
         grams, sizes = zip(*((np.tensordot(1 / v, self._products, 1), np.log(v).sum(1)) for v in blocks), strict=True)
         return np.concatenate(grams), np.concatenate(sizes)
 
-    def log_likelihood(self, z: Array, caution: float = 1.0) -> Array:
-        """With the emulator's standard deviations multiplied by `caution`, and no density where the target fails."""
+    def log_likelihood(self, z: Array, inflation: float = 1.0) -> Array:
+        """With the emulator's standard deviations multiplied by `inflation`, and no density where the target fails."""
         features = self.problem.features(z)
-        mean, variance = self.moments(features)
+        mean, variance = self.predicted(features)
         gram, log_size = self._gram(z)
-        count, spread = mean.shape[1], caution * np.sqrt(variance)
+        count, spread = mean.shape[1], inflation * np.sqrt(variance)
         inner = np.eye(count) + spread[:, :, None] * gram[:, :-1, :-1] * spread[:, None]
         inner += 1e-12 * inner * np.eye(count)
         # Taking out the emulator's likeliest error leaves a sum of squares, which rounding cannot cancel.
@@ -170,17 +173,17 @@ class Belief:
         parts[:, :-1] -= spread[..., None] * error
         misfit = (parts * (gram @ parts)).sum(axis=(1, 2)) + (error**2).sum(axis=(1, 2))
         values = -0.5 * (misfit + np.linalg.slogdet(inner)[1] + log_size)
-        return np.nan_to_num(values + self.target_market.log_success(features, self.target), nan=-1e250, neginf=-1e250)
+        return np.nan_to_num(values + self.failures.log_success(features, self.target), nan=-1e250, neginf=-1e250)
 
-    def _modes(self, caution: float) -> Mixture:
+    def _modes(self, inflation: float) -> Mixture:
         """Gaussians at the modes nearest to the best runs. There the emulator is sure, so the density has needles."""
         problem, components = self.problem, self.components
         z = problem.coordinates(self.runs.values[self.usable])
         aim = -components.offset @ components.projection
 
         def moments(z: Array) -> tuple[Array, Array]:
-            mean, variance = self.moments(problem.features(z))
-            return mean - aim, 1 + caution**2 * variance
+            mean, variance = self.predicted(problem.features(z))
+            return mean - aim, 1 + inflation**2 * variance
 
         mean, variance = moments(z)
         misfit = (mean**2 / variance + np.log(variance)).sum(axis=1)
@@ -188,12 +191,12 @@ class Belief:
         modes = laplace(moments, z[[misfit.argmin(), *others]])
         return modes.beside(self._sizes[0, problem.inputs :], 0.3)
 
-    def particles(self, count: int, caution: float = 1.0) -> Array:
-        hint = self._modes(caution)
+    def particles(self, count: int, inflation: float = 1.0) -> Array:
+        hint = self._modes(inflation)
         if "posterior" in self.memory:
             hint = Mixture.join((1, hint), (1, Mixture.from_description(self.memory["posterior"])))
         rng = self.study.rng("particles", len(self.study.evaluations), count)
-        return temper(lambda z: self.log_likelihood(z, caution), self.problem.dim, count, rng, hint)
+        return temper(lambda z: self.log_likelihood(z, inflation), self.problem.dim, count, rng, hint)
 
     def error(self, z: Array) -> float:
         """How far the posterior's means move among functions that the emulator finds plausible.
@@ -206,7 +209,7 @@ class Belief:
         # Roughness may hide a trend across the whole posterior, so it is not averaged away.
         draws += np.sqrt(self._roughness) * self.study.rng("roughness").standard_normal((len(draws), 1, draws.shape[2]))
         base = self.log_likelihood(z) + 0.5 * np.log(variances).sum(axis=1)
-        base -= self.target_market.log_success(features, self.target)
+        base -= self.failures.log_success(features, self.target)
         weights = [normalised(-0.5 * (self.residuals(draw) ** 2 / variances).sum(axis=1) - base) for draw in draws]
         shifts = (np.array(weights) @ z - z.mean(axis=0)) / np.maximum(z.std(axis=0), 1e-300)
         return float(np.quantile(np.abs(shifts), 0.68, axis=0).max())
