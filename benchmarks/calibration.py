@@ -14,7 +14,7 @@ from scipy import stats
 
 import mfbo
 from benchmarks import calibration_problems as problems
-from mfbo.samplers.diagnostics import judge
+from mfbo.samplers.diagnostics import ess_bulk
 from mfbo.tasks.calibrate import CalibrationWarning
 
 BUDGETS = {"emulator": 30, "mlda": 4000}
@@ -46,15 +46,15 @@ def recovery(seeds):
 def coverage(_):
     problem = problems.decay()
     for method, budget in {"emulator": 12, "mlda": 1500}.items():
-        held, doubted, rng = [], 0, np.random.default_rng(0)
+        held, warned, rng = [], 0, np.random.default_rng(0)
         for seed in range(100):
             truth = rng.normal(problem.centre, problem.spread)
             result = problem.measured(truth, 1000 + seed).calibrate(method=method, budget=budget, seed=seed)
             limits = result.interval(0.9)
             held.append((limits["low"] <= truth) & (truth <= limits["high"]))
-            doubted += not result.converged
+            warned += not result.converged
         shares = ", ".join(f"{share:.0%}" for share in np.mean(held, axis=0))
-        print(f"{method}, budget {budget}: {np.mean(held):.1%} (by input {shares}); {doubted} warned", flush=True)
+        print(f"{method}, budget {budget}: {np.mean(held):.1%} (by input {shares}); {warned} warned", flush=True)
 
 
 def tinyda(problem, budget, lengths, kind, error_model):
@@ -91,7 +91,7 @@ def tinyda(problem, budget, lengths, kind, error_model):
             adaptive_error_model=error_model,
         )["chain_l2_0"]
     draws = np.array([[link.parameters for link in chain]])
-    return judge(draws, "ess").min() / spent[0], problem.errors(draws[0])[0]
+    return ess_bulk(draws).min() / spent[0], problem.errors(draws[0])[0]
 
 
 def peer(seeds, budget=3000):

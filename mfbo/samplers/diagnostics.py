@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from mfbo.arrays import Array
-from mfbo.samplers.inference_data import import_arviz as arviz  # noqa: F401
 
 #: arviz-stats has no statistics for shorter chains.
 LEAST_DRAWS = 4
@@ -54,12 +53,3 @@ def burn_in(draws: Array) -> int:
         if not disagreements[-1] > 1.03:
             return start
     return starts[int(np.argmin(disagreements))]
-
-
-settled = burn_in
-
-
-def judge(draws: Array, statistic: str, method: str = "bulk") -> Array:
-    if method == "tail":
-        return ess_tail(draws)
-    return {"ess": ess_bulk, "rhat": r_hat, "mcse": mcse_mean}[statistic](draws)

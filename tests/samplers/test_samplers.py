@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from mfbo.samplers.correction import fit_correction
-from mfbo.samplers.diagnostics import settled
+from mfbo.samplers.diagnostics import burn_in
 from mfbo.samplers.ensemble import sample_ensemble
 from mfbo.samplers.hierarchy import Answers, Hierarchy
 from mfbo.samplers.laplace import laplace
@@ -78,9 +78,9 @@ def test_routes_skip_a_level_that_does_not_pay():
 
 def test_a_transient_is_dropped():
     draws = np.random.default_rng(0).standard_normal((4, 400, 1))
-    assert settled(draws) == 8
+    assert burn_in(draws) == 8
     draws[:, :90] += 5
-    assert settled(draws) == 100
+    assert burn_in(draws) == 100
 
 
 def drive(sampler, levels, steps):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mfbo.arrays import Array
-from mfbo.samplers.diagnostics import LEAST_DRAWS, settled
+from mfbo.samplers.diagnostics import LEAST_DRAWS, burn_in
 from mfbo.samplers.ensemble import sample_ensemble
 from mfbo.tasks.calibrate.chains import Chains
 from mfbo.tasks.calibrate.problem import Problem
@@ -82,7 +82,7 @@ def from_chains(study: Study, chains: Chains) -> Estimate:
         if chains.surrogate is None:
             return Estimate.nothing(chains.problem, f"{TOO_SHORT.format(draws.shape[1])}. Raise the budget.")
         return stand_in(chains.surrogate, draws.shape[1])
-    start = settled(draws)
+    start = burn_in(draws)
     kept = draws[:, start:]
 
     def outputs(rows: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mfbo.samplers.diagnostics import judge
+from mfbo.samplers.diagnostics import ess_bulk
 from mfbo.samplers.warmup import least_cost
 from mfbo.space import Pool
 from mfbo.tasks.base import BUDGET_SPENT, Proposal, Stop, Wait
@@ -170,7 +170,7 @@ class Calibrator:
             return False
         steps = int(1.1 ** int(np.log(steps) / np.log(1.1)))
         if steps != abs(self._checked_steps):
-            enough = judge(chains.draws(study)[:, steps // 20 + 4 : steps], "ess").min() >= self.settings.tolerance**-2
+            enough = ess_bulk(chains.draws(study)[:, steps // 20 + 4 : steps]).min() >= self.settings.tolerance**-2
             self._checked_steps = steps if enough else -steps
         return self._checked_steps > 0
 

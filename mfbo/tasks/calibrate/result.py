@@ -11,7 +11,8 @@ from scipy import stats
 from mfbo import checks
 from mfbo.arrays import Array
 from mfbo.plots import posterior
-from mfbo.samplers.diagnostics import arviz, judge
+from mfbo.samplers.diagnostics import ess_bulk, ess_tail, mcse_mean, r_hat
+from mfbo.samplers.inference_data import to_arviz
 from mfbo.space import Categorical
 from mfbo.tasks.calibrate.estimates import Estimate
 from mfbo.tasks.calibrate.likelihood import GaussianLikelihood
@@ -66,12 +67,7 @@ class CalibrationResult(Result):
     @cached_property
     def _checks(self) -> pd.DataFrame:
         draws = self._numbers[self._varying].to_numpy().reshape(self._estimate.draws.shape)
-        columns = {
-            "mcse_mean": judge(draws, "mcse"),
-            "ess_bulk": judge(draws, "ess"),
-            "ess_tail": judge(draws, "ess", method="tail"),
-            "r_hat": judge(draws, "rhat"),
-        }
+        columns = {statistic.__name__: statistic(draws) for statistic in (mcse_mean, ess_bulk, ess_tail, r_hat)}
         return pd.DataFrame(columns, index=self._varying)
 
     def interval(self, level: float = 0.9) -> pd.DataFrame:
@@ -98,11 +94,11 @@ class CalibrationResult(Result):
         warnings = list(self._estimate.warnings)
         if len(self._flat):
             # The samplers' own coordinates show a stuck chain even where a discrete input takes one value.
-            r_hat = max(judge(self._estimate.draws, "rhat").max(), self._checks["r_hat"].max())
-            samples = min(judge(self._estimate.draws, "ess").min(), self._checks["ess_bulk"].min())
-            if not (r_hat <= MOST_R_HAT and samples >= LEAST_SAMPLES):
+            worst = max(r_hat(self._estimate.draws).max(), self._checks["r_hat"].max())
+            samples = min(ess_bulk(self._estimate.draws).min(), self._checks["ess_bulk"].min())
+            if not (worst <= MOST_R_HAT and samples >= LEAST_SAMPLES):
                 warnings.append(
-                    f"The chains have not converged: R-hat is {r_hat:.3g} (it should be at most {MOST_R_HAT}), with "
+                    f"The chains have not converged: R-hat is {worst:.3g} (it should be at most {MOST_R_HAT}), with "
                     f"{samples:.0f} effective samples (at least {LEAST_SAMPLES}). Raise the budget."
                 )
         return warnings
@@ -149,12 +145,12 @@ class CalibrationResult(Result):
         return pd.DataFrame({"observed": measurements.values, **columns}, index=list(measurements.names))
 
     def to_arviz(self) -> Any:
-        """An `arviz.InferenceData`, with a variable per column of `samples`. Categories are their positions."""
+        """An `xarray.DataTree`, or before ArviZ 1 an `InferenceData`, of `samples`. Categories are their positions."""
         shape, likelihood = self._estimate.draws.shape[:2], self._problem.likelihood
         self._sampled()
-        return arviz().from_dict(
-            posterior={name: column.to_numpy().reshape(shape) for name, column in self._numbers.items()},
-            observed_data={"observed": likelihood.measurements.values} if hasattr(likelihood, "measurements") else None,
+        posterior = {name: column.to_numpy().reshape(shape) for name, column in self._numbers.items()}
+        return to_arviz(
+            posterior, likelihood.measurements.values if isinstance(likelihood, GaussianLikelihood) else None
         )
 
     def plot(self, inputs: Sequence[str] | None = None, truth: Any = None) -> Any:
