@@ -12,11 +12,11 @@ from mfbo.emulator import Emulator
 from mfbo.fidelities import Fidelities
 from mfbo.gp.training import Training
 from mfbo.models.base import Model, check_model
+from mfbo.models.emukit_layout import input_ranges
 from mfbo.models.emukit_view import PosteriorView
 from mfbo.records import SINGLE_OUTPUT, Evaluation, Request, RunTable
 from mfbo.simulators.simulator import as_noise
-from mfbo.space import Categorical, Fixed, Space, as_space
-from mfbo.space.emukit import EmukitSpace
+from mfbo.space import as_space
 
 
 class EmukitModel(PosteriorView):
@@ -136,7 +136,7 @@ class EmukitModel(PosteriorView):
         return np.where(lost, np.nan, mean), np.where(lost, np.nan, variance)
 
     def _ranges(self) -> Array:
-        return np.array([*_reaches(self._space), *[0.0] * self._has_level])
+        return np.array([*input_ranges(self._space), *[0.0] * self._has_level])
 
 
 def _sources(space: Any) -> int:
@@ -146,13 +146,3 @@ def _sources(space: Any) -> int:
     if found and found != parameters[-1:]:
         raise ValueError("The InformationSourceParameter must be the last parameter of space: move it there.")
     return len(found[0].domain) if found else 0
-
-
-def _reaches(space: Space) -> list[float]:
-    """The range of each of emukit's columns; zero for a category."""
-    widths = [p.dimension for p in space.parameters] if isinstance(space, EmukitSpace) else [1] * space.dim
-    ranges = [
-        0.0 if isinstance(v, Categorical | Fixed) else float(np.ptp(v.from_unit(np.array([0.001, 0.999]))))
-        for v in space.variables
-    ]
-    return np.repeat(ranges, widths).tolist()

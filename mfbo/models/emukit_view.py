@@ -13,6 +13,8 @@ from emukit.experimental_design.interfaces import ICalculateVarianceReduction
 
 from mfbo.arrays import Array
 from mfbo.gp.posterior import Posterior
+from mfbo.models.emukit_layout import EmukitLayout
+from mfbo.space import Space
 
 #: Of an input's range.
 STEP = 1e-4
@@ -100,16 +102,16 @@ class PosteriorView(
 
 
 class TargetView(PosteriorView):
-    """The target level alone, on features.
+    """The target level alone, in the user's units.
 
-    Its `X` is the reference features and its `Y` their posterior mean, so that an acquisition's incumbent is never a
+    Its `X` is the reference points and its `Y` their posterior mean, so that an acquisition's incumbent is never a
     cheap level's value. It is read-only: the loop that made it owns the runs.
     """
 
-    def __init__(self, posterior: Posterior, target: float, reference_features: Array) -> None:
-        self.posterior, self.target = posterior, target
-        self._x = np.array(reference_features, dtype=float)
-        self._y = posterior.mean(self._x, target)[:, None]
+    def __init__(self, posterior: Posterior, target: float, reference_features: Array, space: Space) -> None:
+        self.posterior, self.target, self.layout = posterior, target, EmukitLayout(space)
+        self._x = self.layout.rows(reference_features)
+        self._y = posterior.mean(reference_features, target)[:, None]
 
     @property
     def X(self) -> Array:
@@ -120,11 +122,11 @@ class TargetView(PosteriorView):
         return self._y.copy()
 
     def _locate(self, X: Array) -> tuple[Array, Array]:
-        features = np.array(X, dtype=float, ndmin=2)
+        features = self.layout.features(X)
         return features, np.full(len(features), self.target)
 
     def _ranges(self) -> Array:
-        return np.ones(self._x.shape[1])
+        return self.layout.ranges
 
     def set_data(self, X: Array, Y: Array) -> None:
         raise TypeError("An acquisition inside mfbo's loop cannot change the model's data: the loop owns the runs.")

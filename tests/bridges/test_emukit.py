@@ -21,6 +21,7 @@ from scipy.optimize import approx_fprime
 import mfbo
 from mfbo.bridges.emukit import EmukitModel
 from mfbo.models.emukit_view import TargetView
+from mfbo.space import as_space
 
 QUICK = mfbo.models.CoKriging(restarts=1)
 LINE = ParameterSpace([ContinuousParameter("x", 0, 10)])
@@ -112,7 +113,7 @@ def test_categories_keep_emukits_encoding():
 
 def test_gradients_are_those_of_emukits_acquisitions():
     emulator = EmukitModel(LEVELLED, levelled(LEVELLED), LEVELS, model=QUICK).emulator
-    view, x = TargetView(emulator.fit.outputs[0], 1, np.array([[0.2], [0.7]])), np.array([[0.5], [0.62]])
+    view, x = TargetView(emulator.fit.outputs[0], 1, np.array([[0.2], [0.7]]), as_space(LINE)), np.array([[5], [6.2]])
     np.testing.assert_allclose(view.Y[:, 0], emulator.predict([2, 7]).mean)
     single = ExpectedImprovement(view)
     expected = approx_fprime(x[0], lambda point: single.evaluate(point[None]).item())
