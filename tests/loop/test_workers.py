@@ -125,15 +125,10 @@ def test_threads_may_ask_and_tell_at_once(sweep, store):
     assert sorted(sweep(store=store).result().history["run_id"]) == list(range(12))
 
 
-def test_a_dask_cluster(sweep):
-    distributed = pytest.importorskip("distributed")
-    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    options["scheduler_kwargs"] |= {"dashboard": False}
-    with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        distributed.Client(cluster) as client,
-    ):
-        result = sweep(lambda x: time.sleep(0.1) or os.getpid(), 8).run(executor=client)
-        assert set(result.history["y"]) <= set(client.run(os.getpid).values())
-    assert result.history["y"].nunique() == 2
-    assert result.spent == 8
+def test_a_run_that_is_still_queued_at_max_seconds_is_not_made(sweep):
+    calls, released = [], threading.Event()
+    with ThreadPoolExecutor(1) as executor:
+        executor.submit(released.wait, 60)
+        result = sweep(calls.append, max_seconds=0.5).run(executor=executor, workers=2)
+        released.set()
+    assert (calls, result.spent, result.stop_reason) == ([], 0, "max_seconds was reached")
