@@ -10,12 +10,15 @@ from scipy import special
 
 from mfbo import checks, models
 from mfbo.arrays import Array, stream
+from mfbo.emulator.fitted import Fitted
+from mfbo.emulator.quiver import plot_field
 from mfbo.emulator.slices import plot_levels, plot_slices
 from mfbo.emulator.slopes import slopes
 from mfbo.emulator.validation import Validation, cross_validate
 from mfbo.fidelities import Fidelities
+from mfbo.gp.problem import NOISELESS
 from mfbo.gp.training import Training
-from mfbo.models.base import Fit, Model, State
+from mfbo.models.base import Model, State
 from mfbo.models.routing import default_model
 from mfbo.records import Evaluation, RunTable
 from mfbo.space import Space
@@ -33,7 +36,10 @@ def usual_model(training: Training) -> Model:
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """`mean` and `std` are (n,) for one output and (n, outputs) for several, without observation noise."""
+    """`mean` and `std` are (n,) for one output and (n, outputs) for several.
+
+    They leave out noise that is declared or shown by repeats, and include any other scatter.
+    """
 
     mean: Array
     std: Array
@@ -47,15 +53,8 @@ class Prediction:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Emulator:
+class Emulator(Fitted):
     """A stand-in for a simulator at every level. `mfbo.fit` and every loop's result give one."""
-
-    model: Model
-    fit: Fit
-    training: Training
-    #: The runs behind `training`, in the user's values.
-    runs: RunTable
-    outputs: tuple[str, ...]
 
     @staticmethod
     def fitted(
@@ -67,10 +66,11 @@ class Emulator:
         noise: Mapping[str | None, Sequence[float]],
         seed: int,
         start: State | None = None,
+        stochastic: bool = False,
     ) -> "Emulator":
         """Fit `model` to the `outputs` of some evaluations."""
         runs = RunTable.of(evaluations, outputs, space)
-        training = Training.of(runs, outputs, space, fidelities, noise)
+        training = Training.of(runs, outputs, space, fidelities, noise, stochastic)
         for j, name in enumerate(outputs):
             # A continuous fidelity can be extrapolated to its target.
             if np.isnan(training.y[(training.levels == fidelities.target) | fidelities.continuous, j]).all():
@@ -81,14 +81,6 @@ class Emulator:
         model = model or usual_model(training)
         with threads_for(len(training)):
             return Emulator(model, model.fit(training, stream(seed, "emulator"), start), training, runs, tuple(outputs))
-
-    @property
-    def space(self) -> Space:
-        return self.training.space
-
-    @property
-    def fidelities(self) -> Fidelities:
-        return self.training.fidelities
 
     @property
     def gp(self) -> Any:
@@ -112,14 +104,14 @@ class Emulator:
         return arrays[0] if len(arrays) == 1 else np.stack(arrays, axis=-1)
 
     def predict(self, x: Any, fidelity: Any = None) -> Prediction:
-        """The belief at `x`, an (n, d) array or a table by name, at the target level unless another is named."""
+        """The prediction at `x`, an (n, d) array or a table by name, at the target level unless another is named."""
         features, level = self.space.features(self.space.parse(x)), self.fidelities.level(fidelity)
         means, variances = zip(*(posterior.moments(features, level) for posterior in self.fit.outputs), strict=True)
-        quantiles = partial(self._quantiles, features, level)
-        return Prediction(self._by_output(means), np.sqrt(self._by_output(variances)), quantiles)
+        std = np.sqrt(self._by_output([own + self.nugget(j, level) for j, own in enumerate(variances)]))
+        return Prediction(self._by_output(means), std, partial(self._quantiles, features, level))
 
     def _quantiles(self, features: Array, level: float, probabilities: Array) -> Array:
-        return self._by_output([posterior.quantiles(features, level, probabilities) for posterior in self.fit.outputs])
+        return self._by_output([self.quantiles(j, features, level, probabilities) for j in range(len(self.outputs))])
 
     def predict_gradient(self, x: Any, fidelity: Any = None) -> Prediction:
         """The slope along each input, in the user's units: (n, d), or (n, d, outputs).
@@ -146,6 +138,11 @@ class Emulator:
             )
         rng = stream(checks.seed_or_fresh(seed), "sample")
         draws = self.fit.sample(features, level, count, rng) if size else np.empty((count, 0, len(self.outputs)))
+        # A nugget would break the law that a field's draws obey, and one that is only rounding would roughen a slope.
+        if not self.model.vector:
+            nuggets = np.sqrt([self.nugget(j, level) for j in range(len(self.outputs))])
+            nuggets *= nuggets > NOISELESS * np.nanstd(self.training.y, axis=0)
+            draws += nuggets * rng.standard_normal(draws.shape)[:, np.unique(features, axis=0, return_inverse=True)[1]]
         return draws[..., 0] if len(self.outputs) == 1 else draws
 
     def cross_validate(self, folds: int | None = None, seed: int | None = 0) -> Validation:
@@ -172,8 +169,6 @@ class Emulator:
         ax: Any = None,
     ) -> Any:
         """Two outputs as arrows on the plane of two inputs, over their uncertainty. Returns the axes."""
-        from mfbo.emulator.quiver import plot_field
-
         return plot_field(self, inputs, outputs, through, fidelity, ax)
 
     def save(self, path: Any) -> None:

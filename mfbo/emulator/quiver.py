@@ -1,22 +1,20 @@
 """Cut an emulator of a vector field along a plane, for plotting."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from mfbo import checks
+from mfbo.emulator.fitted import Fitted
 from mfbo.plots.quiver import quiver
 from mfbo.space import Categorical
-
-if TYPE_CHECKING:
-    from mfbo.emulator.emulator import Emulator
 
 SIDE = 60
 
 
 def plot_field(
-    emulator: "Emulator",
+    emulator: Fitted,
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     through: Any = None,

@@ -1,26 +1,24 @@
 """An emulator's pictures: cuts along each input, and the target against each cheap level."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from mfbo import checks
+from mfbo.emulator.fitted import Fitted
 from mfbo.plots.agreement import Pairing, level_against_level
 from mfbo.plots.slices import Curve, Slice, slices
 from mfbo.space import Categorical
 
-if TYPE_CHECKING:
-    from mfbo.emulator.emulator import Emulator
-
 MOST_PANELS = 12
 
 
-def _column(emulator: "Emulator", output: str | None) -> int:
+def _column(emulator: Fitted, output: str | None) -> int:
     return 0 if output is None else emulator.outputs.index(checks.one_of("output", output, emulator.outputs))
 
 
-def plot_levels(emulator: "Emulator", output: str | None) -> Any:
+def plot_levels(emulator: Fitted, output: str | None) -> Any:
     column, fidelities, space = _column(emulator, output), emulator.fidelities, emulator.space
     posterior, training, target = emulator.fit.outputs[column], emulator.training.output(column), fidelities.target
     if not target:
@@ -36,7 +34,7 @@ def plot_levels(emulator: "Emulator", output: str | None) -> Any:
     return level_against_level(pairings, fidelities.label(target), emulator.outputs[column])
 
 
-def plot_slices(emulator: "Emulator", through: Any, output: str | None, inputs: Sequence[str] | None) -> Any:
+def plot_slices(emulator: Fitted, through: Any, output: str | None, inputs: Sequence[str] | None) -> Any:
     space, runs, fidelities = emulator.space, emulator.runs, emulator.fidelities
     column = _column(emulator, output)
     posterior, known = emulator.fit.outputs[column], np.isfinite(runs.outputs[:, column])
@@ -59,7 +57,7 @@ def plot_slices(emulator: "Emulator", through: Any, output: str | None, inputs: 
         away = np.linalg.norm((features - space.features(centre[None]))[:, space.owners != j], axis=1)
         curves = []
         for level in shown:
-            low, high = posterior.quantiles(space.features(line), level, np.array([0.025, 0.975]))
+            low, high = emulator.quantiles(column, space.features(line), level, np.array([0.025, 0.975]))
             rows = known & (nearest == level)
             curves.append(
                 Curve(

@@ -2,24 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from mfbo import checks
 from mfbo.arrays import Array, stream
+from mfbo.emulator.fitted import Fitted
+from mfbo.emulator.slices import plot_levels
 from mfbo.fidelities import Fidelities
-from mfbo.gp.training import Training
+from mfbo.gp.posterior import widened
+from mfbo.gp.training import Training, usable_rows
 from mfbo.models.base import Fit, Model
 from mfbo.plots.agreement import predicted_against_true
 from mfbo.plots.style import grid
 from mfbo.threads import threads_for
-
-if TYPE_CHECKING:
-    from mfbo.emulator.emulator import Emulator
 
 ENDS = np.array([0.025, 0.975])
 MOST_PANELS = 12
@@ -33,7 +32,7 @@ class Validation:
     #: `run_low` and `run_high` of its 95% interval, and `run_alone`, its prediction from the target level alone.
     table: pd.DataFrame
     folds: int
-    emulator: "Emulator"
+    emulator: Fitted
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -42,8 +41,8 @@ class Validation:
         for name, own in self.table.groupby("run_output", sort=False):
             observed = own.run_observed.to_numpy()
             error, alone, spread = (
-                _root_mean_square(observed - np.asarray(guess))
-                for guess in (own.run_predicted, own.run_alone, observed.mean())
+                _root_mean_square(observed - np.asarray(predicted))
+                for predicted in (own.run_predicted, own.run_alone, observed.mean())
             )
             rows[name] = {
                 "runs": len(own),
@@ -99,16 +98,14 @@ class Validation:
 
     def plot_levels(self, output: str | None = None) -> Any:
         """As `Emulator.plot_levels`."""
-        return self.emulator.plot_levels(output)
+        return plot_levels(self.emulator, output)
 
 
 def _root_mean_square(errors: Array) -> float:
     return float(np.hypot.reduce(np.abs(errors)) / np.sqrt(len(errors)))
 
 
-def cross_validate(
-    emulator: "Emulator", folds: int | None, seed: int, default: Callable[[Training], Model]
-) -> Validation:
+def cross_validate(emulator: Fitted, folds: int | None, seed: int, default: Callable[[Training], Model]) -> Validation:
     """`default` gives the model of the target level alone, when the emulator's own needs several levels."""
     training, space = emulator.training, emulator.space
     judged = training.levels >= _lowest_judged(training)
@@ -136,9 +133,7 @@ def cross_validate(
                 fit = _fit_alone(emulator.model, top, rng, default)
                 forecasts[3, held] = np.column_stack([own.mean(training.x[held], 0) for own in fit.outputs])
     rows, columns = np.nonzero(judged[:, None] & ~np.isnan(training.y))
-    runs = emulator.runs
-    usable = np.flatnonzero(np.isfinite(runs.outputs).any(axis=1))
-    values = runs.values[usable[np.argsort(runs.levels[usable], kind="stable")]]
+    values = emulator.runs.values[usable_rows(emulator.runs, training.stochastic)]
     table = space.columns(values[rows]) | {
         "run_output": np.array(emulator.outputs)[columns],
         "run_observed": training.y[rows, columns],
@@ -177,7 +172,9 @@ def _forecast(fit: Fit, held: Training) -> Array:
         rows = held.levels == level
         for j, posterior in enumerate(fit.outputs):
             mean, known = posterior.mean(held.x[rows], level), held.noise_std[rows, j]
-            noise = np.where(np.isnan(known), np.sqrt(posterior.noise_variance(level)), known)
-            reach = np.hypot(posterior.quantiles(held.x[rows], level, ENDS) - mean, special.ndtri(ENDS[1]) * noise)
-            result[:, rows, j] = mean, mean - reach[0], mean + reach[1]
+            ends = posterior.run_quantiles(held.x[rows], level, ENDS)
+            if not np.isnan(known).all():
+                own = widened(partial(posterior.quantiles, held.x[rows], level), ENDS, known)
+                ends = np.where(np.isnan(known), ends, own)
+            result[:, rows, j] = mean, *ends
     return result

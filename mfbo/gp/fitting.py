@@ -71,33 +71,39 @@ def find_modes(
     runs, size = len(problems[first]), len(problems[first].prior)
     known = {name: np.array(own) for name, own in (warm or {}).items() if name in problems and len(own) == size}
 
-    def optimise(kernel: str, starts: Sequence[Array], effort: Effort, most: int = SEARCH_RUNS) -> Mode[P]:
-        problem = problems[kernel]
-        # The same seed gives every kernel the same runs.
-        some = problem if runs <= most else problem.subset(most, np.random.default_rng(seed))
-        return Mode(kernel, problem, *most_probable(some.log_likelihood, problem.prior, starts, *effort))
+    def search(kernel: str, starts: Sequence[Array], effort: Effort) -> Mode[P]:
+        return _on_subset(kernel, problems[kernel], starts, effort, SEARCH_RUNS, seed)
 
     leader = next(iter(known), first)
     if known:
         fresh = [problems[leader].restart(int(rng.integers(4)), rng)] if rng.random() < UPSET / runs else []
-        lead = optimise(leader, [known[leader], *fresh], WARM)
+        lead = search(leader, [known[leader], *fresh], WARM)
     else:
-        lead = optimise(leader, [problems[leader].restart(attempt, rng) for attempt in range(restarts)], effort)
+        lead = search(leader, [problems[leader].restart(attempt, rng) for attempt in range(restarts)], effort)
     modes = [lead]
     for kernel in (kernel for kernel in problems if kernel != leader):
         if kernel not in known:
-            modes.append(optimise(kernel, [problems[kernel].converted(lead.parameters, lead.problem)], effort))
+            modes.append(search(kernel, [problems[kernel].converted(lead.parameters, lead.problem)], effort))
         elif rng.random() < min(UPSET / runs, 1 / 3):
-            modes.append(optimise(kernel, [known[kernel]], WARM))
+            modes.append(search(kernel, [known[kernel]], WARM))
         else:
             modes.append(Mode(kernel, problems[kernel], known[kernel], -np.inf))
     modes.sort(key=lambda mode: -mode.log_density)
-    if runs <= SEARCH_RUNS or known:
-        return modes
-    # A sparse sample hides fine detail, so the runner-up gets another hearing on more runs.
-    finalists = [optimise(mode.kernel, [mode.parameters], POLISH, 3 * SEARCH_RUNS) for mode in modes[:2]]
+    return modes if runs <= SEARCH_RUNS or known else polished(modes, rng)
+
+
+def polished(modes: Sequence[Mode[P]], rng: np.random.Generator) -> list[Mode[P]]:
+    """With the first two refined on more runs, and sorted again: a sparse subset hides fine detail."""
+    seed = int(rng.integers(2**32))
+    finalists = [_on_subset(m.kernel, m.problem, [m.parameters], POLISH, 3 * SEARCH_RUNS, seed) for m in modes[:2]]
     finalists.sort(key=lambda mode: -mode.log_density)
     return finalists + [replace(mode, log_density=-np.inf) for mode in modes[2:]]
+
+
+def _on_subset(kernel: str, problem: P, starts: Sequence[Array], effort: Effort, most: int, seed: int) -> Mode[P]:
+    # The same seed gives every kernel the same runs.
+    some = problem if len(problem) <= most else problem.subset(most, np.random.default_rng(seed))
+    return Mode(kernel, problem, *most_probable(some.log_likelihood, problem.prior, starts, *effort))
 
 
 def warm_start(modes: Iterable[Mode]) -> list[list[Any]]:

@@ -117,6 +117,66 @@ class Nugget:
         return values + share * change, lambda by: (1 - share) * np.append(inner(by), share * np.vdot(by, change))
 
 
+class Regression:
+    """The covariance of standard normal coefficients times the inputs, the parents or their products."""
+
+    prior = Prior.of(0, 0.0, 1.0, (0.0, 0.0))
+
+    def __init__(self, width: int, inputs: bool, parents: bool) -> None:
+        self.width, self.inputs, self.parents = width, inputs, parents
+
+    def features(self, z: Array) -> Array:
+        if not self.inputs:
+            return z[:, self.width :]
+        centred = (z[:, : self.width] - 0.5) * np.sqrt(12 / self.width)
+        return np.hstack([centred * mean[:, None] for mean in z[:, self.width :].T]) if self.parents else centred
+
+    def matrix(self, parameters: Array, x: Array, other_x: Array) -> Array:
+        return self.features(x) @ self.features(other_x).T
+
+    def diagonal(self, parameters: Array, x: Array) -> Array:
+        return (self.features(x) ** 2).sum(axis=1)
+
+    def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
+        features = self.features(x)
+        return features @ features.T, lambda sensitivity: parameters
+
+
+class OnColumns:
+    """A latent function of some of the columns."""
+
+    def __init__(self, latent: Latent, columns: slice) -> None:
+        self.latent, self.columns, self.prior = latent, columns, latent.prior
+
+    def matrix(self, parameters: Array, x: Array, other_x: Array) -> Array:
+        own = x[:, self.columns]
+        return self.latent.matrix(parameters, own, own if other_x is x else other_x[:, self.columns])
+
+    def diagonal(self, parameters: Array, x: Array) -> Array:
+        return self.latent.diagonal(parameters, x[:, self.columns])
+
+    def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
+        return self.latent.differentiable(parameters, x[:, self.columns])
+
+
+class Product:
+    def __init__(self, first: Latent, second: Latent) -> None:
+        self.first, self.second, self.split = first, second, len(first.prior)
+        self.prior = Prior.join([first.prior, second.prior])
+
+    def matrix(self, parameters: Array, x: Array, other_x: Array) -> Array:
+        first = self.first.matrix(parameters[: self.split], x, other_x)
+        return first * self.second.matrix(parameters[self.split :], x, other_x)
+
+    def diagonal(self, parameters: Array, x: Array) -> Array:
+        return self.first.diagonal(parameters[: self.split], x) * self.second.diagonal(parameters[self.split :], x)
+
+    def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
+        first, by_first = self.first.differentiable(parameters[: self.split], x)
+        second, by_second = self.second.differentiable(parameters[self.split :], x)
+        return first * second, lambda outer: np.concatenate([by_first(outer * second), by_second(outer * first)])
+
+
 class FromGPy:
     """A user's GPy kernel, on features. Its fixed parameters, bounds and initial values are respected."""
 

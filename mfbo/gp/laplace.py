@@ -10,11 +10,17 @@ from scipy import special
 from mfbo.arrays import Array
 from mfbo.gp.fitting import LogLikelihood
 from mfbo.gp.priors import Prior
+from mfbo.gp.problem import NOISELESS, LinearProblem
 
 #: The step of the differences that give the curvature: long, since nearly singular fits have rough gradients.
 STEP = 0.05
 #: Leapfrog steps per draw.
 LEAPS = 3
+
+
+def affordable(draws: int, runs: int) -> int:
+    """More runs make each draw dearer and the hyperparameters surer."""
+    return max(round(draws * min(1.0, 60 / runs)), 1)
 
 
 class Laplace:
@@ -36,6 +42,14 @@ class Laplace:
         freedom = prior.freedom[free]
         normalisers = special.gammaln((freedom + 1) / 2) - special.gammaln(freedom / 2) - np.log(freedom / 2) / 2
         self.log_evidence = float(density + normalisers.sum() - np.log(values).sum() / 2)
+
+    @staticmethod
+    def of(problem: LinearProblem, mode: Array) -> "Laplace":
+        """Noise that the runs show no sign of is held, which keeps a deterministic fit exact."""
+        held, split = np.zeros(len(mode), bool), len(problem.covariance.prior)
+        noise = slice(split, split + problem.noise.shares.shape[1])
+        held[noise] = mode[noise] < np.log(NOISELESS)
+        return Laplace(problem.log_likelihood, problem.prior, mode, held)
 
     def _density(self, parameters: Array) -> tuple[float, Array]:
         # The prior's mass beyond a bound counts as lying on it.

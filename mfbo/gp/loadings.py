@@ -1,5 +1,6 @@
-"""How levels mix latent functions: f(x, a) = sum over q of W[a, q] g_q(x), for three kinds of hierarchy."""
+"""How levels mix latent functions: f(x, a) = sum over q of W[a, q] g_q(x), for each kind of hierarchy."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
@@ -124,3 +125,26 @@ class Vanishing:
         log_error = order * np.log(np.maximum(1 - levels, 1e-300))
         by_order = log_error @ (parameters[1] * gain + terms[:, 1] + 2 * terms[:, 2])
         return np.array([terms.sum(), gain.sum(), terms[:, 1].sum(), terms[:, 2].sum(), by_order])
+
+
+class Scales:
+    """The loading of a single level: a log standard deviation for each named term.
+
+    Those of the trend are relative to the first term's, so that a level which follows its parents closely needs one
+    small parameter rather than several.
+    """
+
+    def __init__(self, names: Sequence[str], prior: Prior) -> None:
+        self.prior, self.latent_count = prior, len(names)
+        self.blocks = {f"log_{name}_scale": 1 for name in names}
+        self.sums = np.eye(len(names))
+        self.sums[:, 0] += [name in ("trend", "curvature") for name in names]
+
+    def touches(self, levels: Array) -> Array:
+        return np.ones((len(levels), self.latent_count), bool)
+
+    def weights(self, parameters: Array, levels: Array) -> Array:
+        return np.exp(self.sums @ parameters)[None].repeat(len(levels), axis=0)
+
+    def pullback(self, parameters: Array, levels: Array, sensitivity: Array) -> Array:
+        return (np.exp(self.sums @ parameters) * sensitivity.sum(axis=0)) @ self.sums

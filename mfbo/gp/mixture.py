@@ -58,7 +58,7 @@ class Mixture(Posterior):
 
     @property
     def state(self) -> dict[str, Any]:
-        return {"parts": [[name, part.state] for name, part in self.named]}
+        return {"components": [[name, part.state] for name, part in self.named]}
 
     @property
     def gp(self) -> Any:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -79,6 +80,10 @@ class Posterior(ABC):
         mean, variance = self.moments(x, level)
         return mean + special.ndtri(probabilities)[:, None] * np.sqrt(variance)
 
+    def run_quantiles(self, x: Array, level: float, probabilities: Array) -> Array:
+        """As `quantiles`, of a new run with its noise."""
+        return widened(partial(self.quantiles, x, level), probabilities, np.sqrt(self.noise_variance(level)))
+
     def sample(self, x: Array, level: float, count: int, rng: np.random.Generator) -> Array:
         """(count, n) joint draws."""
         check_dense(len(x), "A joint sample", "Draw at fewer points, or use predict.", "points")
@@ -94,6 +99,12 @@ class Posterior(ABC):
         for level in np.unique(levels):
             means[levels == level] = self.mean(x[levels == level], level)
         return means
+
+
+def widened(quantiles: Callable[[Array], Array], probabilities: Array, noise_std: Array | float) -> Array:
+    """Quantiles after Gaussian noise is added, in quadrature about the median. It is exact for a Gaussian."""
+    own, scores = quantiles(np.append(probabilities, 0.5)), special.ndtri(probabilities)[:, None]
+    return own[-1] + np.sign(scores) * np.hypot(own[:-1] - own[-1], scores * noise_std)
 
 
 def mixture_moments(means: Array, covariances: Array) -> tuple[Array, Array]:

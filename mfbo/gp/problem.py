@@ -17,6 +17,18 @@ from mfbo.gp.priors import Prior
 from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training, thinned
 
+#: Standardised noise below this is only rounding.
+NOISELESS = 1e-3
+
+
+def noise_prior(size: int, expected: float = 0.0) -> Prior:
+    """On log standard deviations, centred on the `expected` one if that is more than rounding.
+
+    Most simulators are deterministic, but the heavy tail lets a few nats of evidence say otherwise.
+    """
+    centre, width = (expected, 1.0) if expected > NOISELESS else (NOISELESS / 10, 2.0)
+    return Prior.of(size, np.log(centre), width, (np.log(1e-5), 1.0), freedom=1)
+
 
 @dataclass(frozen=True, eq=False)
 class LinearProblem:
@@ -40,9 +52,7 @@ class LinearProblem:
 
     @cached_property
     def prior(self) -> Prior:
-        # Most simulators are deterministic, but the heavy tail lets a few nats of evidence say otherwise.
-        noise = Prior.of(self.noise.shares.shape[1], np.log(1e-4), 2.0, (np.log(1e-5), 1.0), freedom=1)
-        return Prior.join([self.covariance.prior, noise])
+        return Prior.join([self.covariance.prior, noise_prior(self.noise.shares.shape[1])])
 
     @cached_property
     def y(self) -> Array:

@@ -59,6 +59,9 @@ class Scaling:
         return Scaling(**{name: np.array(entries) for name, entries in description.items()})
 
 
+UNSCALED = Scaling(np.zeros(1), np.ones(1), np.ones(1, bool))
+
+
 def _spread(y: Array) -> float:
     # Squares of very large or very small outputs would overflow or vanish.
     reach = float(np.ptp(y))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities
@@ -28,6 +29,8 @@ class Training:
     gradient: Array | None = None
     #: (outputs,): -1 where y is the negative of the user's output, as it is while maximising.
     signs: Array | None = None
+    #: Whether the simulator is declared to draw random numbers.
+    stochastic: bool = False
 
     @staticmethod
     def of(
@@ -36,6 +39,7 @@ class Training:
         space: Space,
         fidelities: Fidelities,
         noise: Mapping[str | None, Sequence[float]],
+        stochastic: bool = False,
     ) -> "Training":
         """From a table of the outputs `names`, with the `noise` that was declared per output and level."""
         noise_std = table.noise_std.copy()
@@ -47,11 +51,9 @@ class Training:
             at_runs = np.interp(table.levels, np.arange(len(declared)), declared)
             noise_std[:, j] = np.where(np.isnan(noise_std[:, j]), at_runs, noise_std[:, j])
         y = np.where(np.isfinite(table.outputs), table.outputs, np.nan)
-        everything = Training(
-            space.features(table.values), table.levels, y, noise_std, fidelities, space, table.gradient
-        )
-        usable = np.flatnonzero(~np.isnan(y).all(axis=1))
-        return everything.rows(usable[np.argsort(table.levels[usable], kind="stable")])
+        x = space.features(table.values)
+        everything = Training(x, table.levels, y, noise_std, fidelities, space, table.gradient, stochastic=stochastic)
+        return everything.rows(usable_rows(table, stochastic))
 
     def __len__(self) -> int:
         return len(self.levels)
@@ -67,12 +69,41 @@ class Training:
             gradient=gradient,
         )
 
+    def has_noise(self, level: float) -> bool:
+        """Whether the first output is known to be noisy at `level`: by declaration, or because its repeats differ.
+
+        Any other scatter may be fine detail of the function, as remeshing leaves, which a rerun would repeat.
+        """
+        rows = (self.levels == level) | self.fidelities.continuous
+        if self.stochastic or (self.noise_std[rows, 0] > 0).any():
+            return True
+        runs = np.column_stack([self.levels, self.x, self.y[:, 0]])[rows]
+        return len(np.unique(runs, axis=0)) > len(np.unique(runs[:, :-1], axis=0))
+
     def output(self, column: int) -> "Training":
         """The runs that have one output, with that output alone."""
         gradient = None if self.gradient is None else self.gradient[..., [column]]
         single = replace(self, y=self.y[:, [column]], noise_std=self.noise_std[:, [column]], gradient=gradient)
         single = replace(single, signs=None if self.signs is None else self.signs[[column]])
         return single.rows(~np.isnan(single.y[:, 0]))
+
+
+def usable_rows(table: RunTable, stochastic: bool = False) -> Array:
+    """The rows that a model learns from, sorted by level: those with an output, less any that copy another.
+
+    A row that was pasted twice is no second run. Equal runs do count where chance could have made them so: when the
+    simulator is stochastic, or when repeats differ and outputs are so coarse that other points share them.
+    """
+    rows = np.flatnonzero(np.isfinite(table.outputs).any(axis=1))
+    rows = rows[np.argsort(table.levels[rows], kind="stable")]
+    # Copies share their sum, and that is far quicker to compare.
+    if stochastic or len(np.unique(table.values[rows].sum(axis=1) + table.levels[rows])) == len(rows):
+        return rows
+    runs = pd.DataFrame(np.column_stack([table.levels, table.values, table.outputs])[rows])
+    copies = runs.duplicated().to_numpy()
+    distinct, width = runs[~copies], 1 + table.values.shape[1]
+    repeats, ties = distinct.iloc[:, :width].duplicated(), distinct.iloc[:, width:].duplicated()
+    return rows if repeats.any() and ties.mean() > 0.25 else rows[~copies]
 
 
 def thinned(levels: Array, most: int, rng: np.random.Generator) -> Array:

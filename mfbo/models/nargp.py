@@ -2,8 +2,8 @@
 level below and g_a has the covariance k(x, x') k(f, f') + k(x, x'), with linear terms.
 
 Perdikaris, Raissi, Damianou, Lawrence and Karniadakis (2017), "Nonlinear information fusion algorithms for
-data-efficient multi-fidelity modelling". They pass samples up the levels. Here each level's law at a point is put on a
-grid of fixed size, which is deterministic and costs the same at every level.
+data-efficient multi-fidelity modelling". They pass samples up the levels. Here each level's distribution at a point is
+put on a grid of fixed size, which is deterministic and costs the same at every level.
 
 Where designs are not nested, the error of F is split in two. The part that its values at this level's runs determine is
 linearised, so that those runs inform it; the rest passes through g.
@@ -15,14 +15,14 @@ import numpy as np
 from scipy import linalg
 
 from mfbo.arrays import Array
+from mfbo.gp.kernels import Latent
+from mfbo.gp.mixture import Marginals
+from mfbo.gp.scaling import Scaling
 from mfbo.models.chain.forms import Form
 from mfbo.models.chain.link import Link, Sites
 from mfbo.models.chain.member import Forecast
 from mfbo.models.chain.model import ChainModel
-from mfbo.models.chain.sweep import Sweep, kept
-from mfbo.models.latents import Latent
-from mfbo.models.mixture import Law
-from mfbo.models.scaling import Scaling
+from mfbo.models.chain.propagation import Propagation, kept
 
 #: In standard deviations of the level below.
 GRID = np.linspace(-5.6, 5.6, 33)[:, None]
@@ -30,23 +30,23 @@ GRID = np.linspace(-5.6, 5.6, 33)[:, None]
 NEGLIGIBLE = 1e-14
 
 
-def on_grid(law: Law) -> tuple[Array, Array]:
-    """Weights and distances from the mean, each (nodes, n), of a discrete law with the same mean and variance."""
-    deviation = np.sqrt(law.variance + 1e-200)
-    standard = Law(law.weights, (law.means - law.mean) / deviation, (law.variances + 1e-200) / deviation**2)
+def on_grid(own: Marginals) -> tuple[Array, Array]:
+    """Weights and distances from the mean, each (nodes, n), of a discrete distribution with the same moments."""
+    deviation = np.sqrt(own.variance + 1e-200)
+    standard = Marginals(own.weights, (own.means - own.mean) / deviation, (own.variances + 1e-200) / deviation**2)
     weights = np.diff(standard.below((GRID[1:] + GRID[:-1]) / 2), axis=0, prepend=0, append=1)
     centred = GRID - (weights * GRID).sum(axis=0)
     return weights, centred * deviation / np.sqrt((weights * centred**2).sum(axis=0))
 
 
-def smoothed(law: Law) -> Law:
+def smoothed(own: Marginals) -> Marginals:
     """With the same mean and variance, and each node spread over its cell, so that quantiles are smooth."""
-    spread = Law(law.weights, law.means, law.variances + np.gradient(law.means, axis=0) ** 2 / 4)
-    share = law.variance / (spread.variance + 1e-300)
-    return Law(law.weights, law.mean + np.sqrt(share) * (law.means - law.mean), share * spread.variances)
+    spread = Marginals(own.weights, own.means, own.variances + np.gradient(own.means, axis=0) ** 2 / 4)
+    share = own.variance / (spread.variance + 1e-300)
+    return Marginals(own.weights, own.mean + np.sqrt(share) * (own.means - own.mean), share * spread.variances)
 
 
-class QuadratureSweep(Sweep):
+class GridPropagation(Propagation):
     """Each level has one member and at most one parent. Correlations are those of the linearised chain."""
 
     @property
@@ -75,7 +75,7 @@ class QuadratureSweep(Sweep):
         (z, slopes), (factor, share) = self.inputs(sites, link), self._split(sites, link)
         z = np.tile(z, (copies, 1))
         z[:, -1] += (member.gain * share * errors).ravel()
-        variance = (slopes[0] ** 2 + link.doubt[0]) * (factor**2).sum(axis=0)
+        variance = (slopes[0] ** 2 + link.slope_variance[0]) * (factor**2).sum(axis=0)
         return member.forecast(z, np.tile(self._carried_to_runs(sites, link), copies), np.tile(variance, copies))
 
     @kept
@@ -83,23 +83,25 @@ class QuadratureSweep(Sweep):
         return self.carried(link, link.runs.sites, sites)
 
     @kept
-    def law(self, sites: Sites, level: int) -> Law:
+    def marginals(self, sites: Sites, level: int) -> Marginals:
         parents = self.levels[level][0].link.form.parents
         if not parents:
-            return super().law(sites, level)
-        weights, errors = on_grid(self.law(sites, parents[0]))
+            return super().marginals(sites, level)
+        weights, errors = on_grid(self.marginals(sites, parents[0]))
         forecast = self._given(sites, level, errors)
-        return smoothed(Law(weights, forecast.mean.reshape(errors.shape), forecast.variance.reshape(errors.shape)))
+        return smoothed(
+            Marginals(weights, forecast.mean.reshape(errors.shape), forecast.variance.reshape(errors.shape))
+        )
 
     @kept
     def _stretch(self, sites: Sites, level: int) -> Array:
-        """The law's standard deviation over the linearised one."""
-        linearised = super().law(sites, level).variance
-        return np.sqrt((self.law(sites, level).variance + NEGLIGIBLE) / (linearised + NEGLIGIBLE))
+        """The distribution's standard deviation over the linearised one."""
+        linearised = super().marginals(sites, level).variance
+        return np.sqrt((self.marginals(sites, level).variance + NEGLIGIBLE) / (linearised + NEGLIGIBLE))
 
     def _within(self, sites: Sites, level: int, other: Sites | None) -> Array:
         if other is None:
-            return self.law(sites, level).variance
+            return self.marginals(sites, level).variance
         return self._stretch(sites, level)[:, None] * super()._within(sites, level, other) * self._stretch(other, level)
 
     def _across(self, sites: Sites, level: int, other: Sites | None, lower: int) -> Array:
@@ -112,7 +114,7 @@ class QuadratureSweep(Sweep):
             return super().sample(sites, level, count, rng)
         (parent,), slopes = member.link.form.parents, self.inputs(sites, member.link)[1]
         factor, _ = self._split(sites, member.link)
-        carried = (slopes.T @ slopes + member.link.doubt[0]) * (factor.T @ factor)
+        carried = (slopes.T @ slopes + member.link.slope_variance[0]) * (factor.T @ factor)
         draws = self.sample(sites, parent, count, rng) - self.mean(sites, parent)
         for draw in draws:
             draw[:] = member.sample(self._given(sites, level, draw[None]), carried, 1, rng)[0]
@@ -130,7 +132,7 @@ class NARGP(ChainModel):
         As for `CoKriging`. A GPy kernel covers the inputs; the level below gets a squared exponential.
     """
 
-    sweep = QuadratureSweep
+    propagation = GridPropagation
 
     def __init__(self, kernels: Any = "rbf", restarts: int = 4) -> None:
         super().__init__(kernels, restarts)

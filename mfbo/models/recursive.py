@@ -10,10 +10,10 @@ from typing import Any
 
 from mfbo import checks
 from mfbo.fidelities import Fidelities
+from mfbo.gp.kernels import Latent
+from mfbo.gp.scaling import Scaling
 from mfbo.models.chain.forms import Form
 from mfbo.models.chain.model import ChainModel
-from mfbo.models.latents import Latent
-from mfbo.models.scaling import Scaling
 
 DEGREES = ("constant", "linear")
 

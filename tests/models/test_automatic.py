@@ -5,11 +5,12 @@ from scipy import stats
 from scipy.stats import qmc
 
 import mfbo
+from mfbo.gp.fitting import most_probable
+from mfbo.gp.laplace import Laplace
+from mfbo.gp.mixture import Marginals
+from mfbo.gp.priors import Prior
+from mfbo.gp.warp import Warp
 from mfbo.models import Automatic
-from mfbo.models.hyperparameters import Laplace
-from mfbo.models.mixture import Law
-from mfbo.models.priors import Prior, most_probable
-from mfbo.models.warp import Warp
 
 NEW = np.random.default_rng(0).random((100, 2))
 
@@ -133,8 +134,11 @@ def test_a_warped_mixture_agrees_with_sampling(skew):
     np.testing.assert_allclose(
         np.ravel(warp.moments(np.array([0.3]), np.array([0.25]))), [first.mean(), first.var()], rtol=0.03, atol=0.01
     )
-    law, probabilities = Law(*np.array([[0.7, 0.3], [0.3, -1], [0.25, 0.04]])[..., None]), np.array([0.025, 0.5, 0.975])
-    quantiles = law.quantiles(probabilities, Warp.stacked([warp, Warp()]))
+    marginals, probabilities = (
+        Marginals(*np.array([[0.7, 0.3], [0.3, -1], [0.25, 0.04]])[..., None]),
+        np.array([0.025, 0.5, 0.975]),
+    )
+    quantiles = marginals.quantiles(probabilities, Warp.stacked([warp, Warp()]))
     np.testing.assert_allclose((np.concatenate([first, second]) < quantiles).mean(axis=1), probabilities, atol=0.004)
 
 

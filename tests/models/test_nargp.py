@@ -29,15 +29,15 @@ def test_it_recovers_the_squared_sine(training_of, nested):
 def brute_force(posterior, point, count, rng):
     """Draws at one point, passed up through each level's own Gaussian process."""
     inputs, values = np.tile(point, (count, 1)), np.empty((count, 0))
-    for (member,) in posterior.sweep.levels:
+    for (member,) in posterior.chain.levels:
         mean, variance = member.posterior.moments(np.hstack([inputs, values]), 0)
-        values = (values @ member.link.rho + mean + np.sqrt(variance) * rng.standard_normal(count))[:, None]
+        values = (mean + np.sqrt(variance) * rng.standard_normal(count))[:, None]
     offset, scale = posterior.scaling.at(2)
     return offset + scale * values[:, 0]
 
 
-def test_its_law_agrees_with_sampling_at_three_levels(training_of):
-    # Gaps in the cheapest level leave it uncertain enough for the law to be far from Gaussian.
+def test_its_distribution_agrees_with_sampling_at_three_levels(training_of):
+    # Gaps in the cheapest level leave it uncertain enough for the distribution to be far from Gaussian.
     x = grid(61)[np.r_[0:12, 24:38, 49:61]]
     posterior = fitted(training_of, [x, x[::2], x[::4]], "matern52", noise_std=0.0)
     points, probabilities, rng = (
@@ -50,7 +50,7 @@ def test_its_law_agrees_with_sampling_at_three_levels(training_of):
     assert (np.abs(mean - draws.mean(axis=0)) < 0.02 * draws.std(axis=0)).all()
     np.testing.assert_allclose(np.sqrt(variance), draws.std(axis=0), rtol=0.03)
     misplaced = posterior.quantiles(points, 2, probabilities) - np.quantile(draws, probabilities, axis=0)
-    # Where a fold gives the law a hard edge, a quantile is good to about half a step of the grid.
+    # Where a fold gives the distribution a hard edge, a quantile is good to about half a step of the grid.
     assert np.abs(misplaced / draws.std(axis=0)).max() < 0.2
     assert np.abs((((draws - mean) / np.sqrt(variance)) ** 3).mean(axis=0)).max() > 0.5
 
@@ -66,7 +66,7 @@ def test_the_work_of_a_prediction_is_the_same_at_each_level(training_of, monkeyp
     x = grid(12)
     training = training_of([x] * 5, [np.sin(6 * x[:, 0]) * (1 + level) for level in range(5)])
     (posterior,) = NARGP(restarts=1).fit(training, np.random.default_rng(0)).outputs
-    member, points = type(posterior.sweep.levels[0][0]), []
+    member, points = type(posterior.chain.levels[0][0]), []
     forecast = member.forecast
     monkeypatch.setattr(member, "forecast", lambda self, z, *rest: points.append(len(z)) or forecast(self, z, *rest))
     work = []

@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 import mfbo
+from mfbo.gp.exact import LinearPosterior
+from mfbo.gp.scaling import Scaling
 from mfbo.models import CoKriging, RecursiveCoKriging
 from mfbo.models.chain.forms import DEGREES, Form
 from mfbo.models.chain.link import Link, Runs
-from mfbo.models.linear_gp import LinearPosterior
-from mfbo.models.scaling import Scaling
 
 X, NEW = np.random.default_rng(0).random((2, 30, 2))
 
@@ -30,11 +30,11 @@ def fitted(model, training):
 
 def as_joint(recursive, training, rho):
     """Joint co-kriging with the recursive model's variances, lengthscales and rho."""
-    parameters = [members[0].parameters for members in recursive.sweep.levels]
+    parameters = [members[0].parameters for members in recursive.chain.levels]
     own = np.exp([p[0] for p in parameters]) * recursive.scaling.scales
     total = [np.sqrt(np.sum((rho ** np.arange(a, -1, -1) * own[: a + 1]) ** 2)) for a in range(len(own))]
     links = np.arctanh(rho * np.array(total[:-1]) / total[1:])
-    joint = [np.log(total / recursive.scaling.scales), links, *(p[1:-2] for p in parameters), np.zeros(len(own))]
+    joint = [np.log(total / recursive.scaling.scales), links, *(p[1:3] for p in parameters), np.zeros(len(own))]
     return LinearPosterior(CoKriging().problem(training, recursive.scaling), np.concatenate(joint))
 
 
@@ -87,13 +87,14 @@ def test_unordered_sources_are_all_used(training_of):
 @pytest.mark.parametrize("kind", DEGREES)
 def test_each_form_has_the_right_gradient(training_of, differences, kind):
     training = design(training_of, [slice(15), slice(15, 27)])
-    below, scaling = fitted(RecursiveCoKriging(restarts=1), training).outputs[0].sweep.branch(), Scaling.of(training)
+    below, scaling = fitted(RecursiveCoKriging(restarts=1), training).outputs[0].chain.branch(), Scaling.of(training)
     noisy = training_of([X[:15], X[15:27]], [training.y[:15], training.y[15:]])
-    link = Link(below, Runs.of(noisy, scaling, 1), Form(kind, () if kind in ("alone", "warped") else (0,)))
+    link = Link.of(below, Runs.of(noisy, scaling, 1), Form(kind, () if kind in ("alone", "warped") else (0,)))
     parameters = link.prior.draw(np.random.default_rng(1))
-    parameters[-2] = -2
-    link = link.guided(below, parameters)
-    np.testing.assert_allclose(link.evaluate(parameters)[1], differences(link.evaluate, parameters), atol=1e-5)
+    parameters[len(link.covariance.prior)] = -2
+    link = link.guided(parameters)
+    gradient = link.log_likelihood(parameters)[1]
+    np.testing.assert_allclose(gradient, differences(link.log_likelihood, parameters), atol=1e-5)
 
 
 def test_many_runs_are_searched_on_a_sample_and_all_conditioned_on(training_of):

@@ -12,19 +12,19 @@ from typing import Any
 import numpy as np
 
 from mfbo import checks
-from mfbo.models.automatic.contest import Contest
+from mfbo.gp.limits import check_dense
+from mfbo.gp.posterior import Posterior
+from mfbo.gp.scaling import Scaling
+from mfbo.gp.training import Training
+from mfbo.models.automatic.average import ModelAverage
 from mfbo.models.automatic.continuous import fit_continuous, restore_continuous
-from mfbo.models.automatic.crowded import CrowdedPosterior, CrowdedSweep
 from mfbo.models.automatic.notes import describe
+from mfbo.models.automatic.sparse_levels import SparseChainPosterior, SparsePropagation
 from mfbo.models.base import Fit, ScalarModel, State
 from mfbo.models.chain.forms import Form
 from mfbo.models.chain.link import Runs
-from mfbo.models.limits import check_dense
-from mfbo.models.posterior import Posterior
-from mfbo.models.routing import crowded_levels, uncrowded_runs
-from mfbo.models.scaling import Scaling
+from mfbo.models.routing import exact_runs, sparse_levels
 from mfbo.models.sparse import SparseCoKriging
-from mfbo.models.training import Training
 
 #: A level below the target looks for parents among this many of the levels just under it.
 NEAR = 3
@@ -41,7 +41,7 @@ class Automatic(ScalarModel):
     Parameters
     ----------
     draws
-        About how many draws of the hyperparameters the target's belief averages over. Predictions take time in
+        About how many draws of the hyperparameters the target's posterior averages over. Predictions take time in
         proportion. With 1 it is the best model at its most probable hyperparameters.
     """
 
@@ -61,11 +61,11 @@ class Automatic(ScalarModel):
         states = {j: posterior.state for j, posterior in fitted.items()}
         shortlists = [
             {link["form"] for links in level for link in links}
-            for level in zip(*(state.get("chain", ()) for state in states.values()), strict=True)
+            for level in zip(*(state.get("links", ()) for state in states.values()), strict=True)
         ]
         for j in sorted(set(range(count)) - set(probes)):
             # Neighbouring outputs are usually alike, so each starts from the one before, but not from its summaries.
-            fitted[j] = lean.fit_output(training.output(j), rng, states[j - 1] | {"crowds": ()}, shortlists)
+            fitted[j] = lean.fit_output(training.output(j), rng, states[j - 1] | {"sparse": ()}, shortlists)
             states[j] = fitted[j].state
         outputs = tuple(fitted[j] for j in range(count))
         return _with_notes(Fit(outputs, {"outputs": [states[j] for j in range(count)]}), training)
@@ -77,40 +77,40 @@ class Automatic(ScalarModel):
         self, training: Training, rng: np.random.Generator, start: State | None, shortlists: Sequence[set[str]] = ()
     ) -> Posterior:
         """`shortlists` name the forms worth trying at each level."""
-        crowded = crowded_levels(training)
-        check_dense(uncrowded_runs(training, crowded), "Automatic")
+        summarised = sparse_levels(training)
+        check_dense(exact_runs(training, summarised), "Automatic")
         if training.fidelities.continuous:
             return fit_continuous(training, rng, start, self.draws)
-        scaling, sweep, warm = Scaling.of(training), CrowdedSweep(), dict((start or {}).get("crowds", ()))
+        scaling, chain, warm = Scaling.of(training), SparsePropagation(), dict((start or {}).get("sparse", ()))
         evidence: list[dict[str, float]] = []
         for level in range(training.fidelities.count):
             runs, top = Runs.of(training, scaling, level), level == training.fidelities.target
-            if level in crowded:
-                sweep.crowds[level] = SparseCoKriging().summarise(runs.training, rng, warm.get(level))
-                sweep.levels.append([])
+            if level in summarised:
+                chain.sparse[level] = SparseCoKriging().summarise(runs.training, rng, warm.get(level))
+                chain.levels.append([])
                 evidence.append({})
                 continue
-            contest = Contest(sweep, runs, rng, start, shortlists[level] if shortlists else None)
+            average = ModelAverage(chain, runs, rng, start, shortlists[level] if shortlists else None)
             parents = [int(parent) for parent in np.unique(training.levels) if parent < level]
-            contest.hold(parents if top else parents[-NEAR:], scaling)
-            sweep.levels.append(contest.members(self.draws if top else (self.draws + 1) // 2))
-            evidence.append(contest.evidence)
-        return CrowdedPosterior(sweep, scaling, evidence)
+            average.explore(parents if top else parents[-NEAR:], scaling)
+            chain.levels.append(average.members(self.draws if top else (self.draws + 1) // 2))
+            evidence.append(average.evidence)
+        return SparseChainPosterior(chain, scaling, evidence)
 
     def restore_output(self, training: Training, state: State) -> Posterior:
-        crowds = dict(state.get("crowds", ()))
-        check_dense(uncrowded_runs(training, crowds), "Automatic")
+        sparse = dict(state.get("sparse", ()))
+        check_dense(exact_runs(training, sparse), "Automatic")
         if training.fidelities.continuous:
             return restore_continuous(training, state)
-        scaling, sweep = Scaling.from_description(state["scaling"]), CrowdedSweep()
-        for level, own in crowds.items():
-            sweep.crowds[level] = SparseCoKriging().restore_summary(Runs.of(training, scaling, level).training, own)
+        scaling, chain = Scaling.from_description(state["scaling"]), SparsePropagation()
+        for level, own in sparse.items():
+            chain.sparse[level] = SparseCoKriging().restore_summary(Runs.of(training, scaling, level).training, own)
 
         def named(level: int, name: str) -> Form:
             form = Form.named(name)
             return form.with_rho(1.0, level, scaling) if form.kind == "additive" else form
 
-        return CrowdedPosterior.restored(sweep, training, state, named)
+        return SparseChainPosterior.restored(chain, training, state, named)
 
 
 def _with_notes(fit: Fit, training: Training) -> Fit:

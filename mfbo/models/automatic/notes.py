@@ -22,14 +22,14 @@ CLEAR = 2.0
 
 
 def _weights(state: State, fidelities: Fidelities) -> list[tuple[str, float]]:
-    """Each model's share of the target's belief, the largest first."""
+    """Each model's share of the target's posterior, the largest first."""
     shares: dict[str, float] = defaultdict(float)
-    for kernel, _ in state.get("parts", ()):
-        shares[f"co-kriging over the range of fidelities, with the {kernel} kernel"] += 1 / len(state["parts"])
-    for link in state.get("chain", [[]])[-1]:
+    for kernel, _ in state.get("components", ()):
+        shares[f"co-kriging over the range of fidelities, with the {kernel} kernel"] += 1 / len(state["components"])
+    for link in state.get("links", [[]])[-1]:
         form = Form.named(link["form"])
         parents = " and ".join(f"level {fidelities.label(parent)!r}" for parent in form.parents)
-        shares[MODELS[form.kind].format(parents)] += sum(weight for _, weight, _ in link["members"])
+        shares[MODELS[form.kind].format(parents)] += sum(weight for _, weight in link["members"])
     return sorted(shares.items(), key=lambda pair: -pair[1])
 
 
@@ -50,8 +50,8 @@ def help_given(evidence: Sequence[dict[str, float]], cheap: int, level: int = -1
 
 
 def _share_using(state: State, cheap: int) -> float:
-    links = [link for link in state["chain"][-1] if cheap in Form.named(link["form"]).parents]
-    return sum(weight for link in links for _, weight, _ in link["members"])
+    links = [link for link in state["links"][-1] if cheap in Form.named(link["form"]).parents]
+    return sum(weight for link in links for _, weight in link["members"])
 
 
 def _verdict(factor: float, share: float) -> str:
@@ -81,7 +81,7 @@ def describe(states: Sequence[State], fidelities: Fidelities) -> tuple[str, ...]
         else:
             verdict = _verdict(factors[0], _share_using(states[0], level))
         notes.append(f"Level {fidelities.label(level)!r} {verdict}.")
-    for level, crowd in states[0].get("crowds", ()):
-        label, count = fidelities.label(level), len(crowd["inducing_levels"])
+    for level, own in states[0].get("sparse", ()):
+        label, count = fidelities.label(level), len(own["inducing_levels"])
         notes.append(f"Sparse model: level {label!r} is summarised by {count:,} inducing points.")
     return tuple(notes)

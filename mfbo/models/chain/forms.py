@@ -14,104 +14,21 @@ delta includes a polynomial trend. Coefficients are Gaussian and integrated out,
 the covariance.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mfbo.arrays import Array
-from mfbo.models.latents import Latent, Pullback, Stationary
-from mfbo.models.linear_kernel import LinearCovariance
-from mfbo.models.priors import Prior
-from mfbo.models.scaling import Scaling
+from mfbo.gp.covariance import LinearCovariance
+from mfbo.gp.kernels import Latent, OnColumns, Product, Regression, Stationary
+from mfbo.gp.loadings import Scales
+from mfbo.gp.priors import Prior
+from mfbo.gp.scaling import Scaling
 from mfbo.space import Space
 
 #: The usual degree of each kind's trend. Plain and flexible kinds side by side do better than a compromise.
 DEGREES = {"alone": 2, "warped": 2, "additive": 2, "linear": 1, "varying": 2, "nonlinear": 0}
 FLEXIBLE_RHO = {"varying": 0.5, "nonlinear": 0.0}
-
-
-class Scales:
-    """The loading of a single level: a log standard deviation for each named term.
-
-    Those of the trend are relative to the first term's, so that a level which follows its parents closely needs one
-    small parameter rather than several.
-    """
-
-    def __init__(self, names: Sequence[str], prior: Prior) -> None:
-        self.prior, self.latent_count = prior, len(names)
-        self.blocks = {f"log_{name}_scale": 1 for name in names}
-        self.sums = np.eye(len(names))
-        self.sums[:, 0] += [name in ("trend", "curvature") for name in names]
-
-    def touches(self, levels: Array) -> Array:
-        return np.ones((len(levels), self.latent_count), bool)
-
-    def weights(self, parameters: Array, levels: Array) -> Array:
-        return np.exp(self.sums @ parameters)[None].repeat(len(levels), axis=0)
-
-    def pullback(self, parameters: Array, levels: Array, sensitivity: Array) -> Array:
-        return (np.exp(self.sums @ parameters) * sensitivity.sum(axis=0)) @ self.sums
-
-
-class Regression:
-    """The covariance of standard normal coefficients times the inputs, the parents or their products."""
-
-    prior = Prior.of(0, 0.0, 1.0, (0.0, 0.0))
-
-    def __init__(self, width: int, inputs: bool, parents: bool) -> None:
-        self.width, self.inputs, self.parents = width, inputs, parents
-
-    def features(self, z: Array) -> Array:
-        if not self.inputs:
-            return z[:, self.width :]
-        centred = (z[:, : self.width] - 0.5) * np.sqrt(12 / self.width)
-        return np.hstack([centred * mean[:, None] for mean in z[:, self.width :].T]) if self.parents else centred
-
-    def matrix(self, parameters: Array, x: Array, other_x: Array) -> Array:
-        return self.features(x) @ self.features(other_x).T
-
-    def diagonal(self, parameters: Array, x: Array) -> Array:
-        return (self.features(x) ** 2).sum(axis=1)
-
-    def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
-        features = self.features(x)
-        return features @ features.T, lambda sensitivity: parameters
-
-
-class OnColumns:
-    """A latent function of some of the columns."""
-
-    def __init__(self, latent: Latent, columns: slice) -> None:
-        self.latent, self.columns, self.prior = latent, columns, latent.prior
-
-    def matrix(self, parameters: Array, x: Array, other_x: Array) -> Array:
-        own = x[:, self.columns]
-        return self.latent.matrix(parameters, own, own if other_x is x else other_x[:, self.columns])
-
-    def diagonal(self, parameters: Array, x: Array) -> Array:
-        return self.latent.diagonal(parameters, x[:, self.columns])
-
-    def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
-        return self.latent.differentiable(parameters, x[:, self.columns])
-
-
-class Product:
-    def __init__(self, first: Latent, second: Latent) -> None:
-        self.first, self.second, self.split = first, second, len(first.prior)
-        self.prior = Prior.join([first.prior, second.prior])
-
-    def matrix(self, parameters: Array, x: Array, other_x: Array) -> Array:
-        first = self.first.matrix(parameters[: self.split], x, other_x)
-        return first * self.second.matrix(parameters[self.split :], x, other_x)
-
-    def diagonal(self, parameters: Array, x: Array) -> Array:
-        return self.first.diagonal(parameters[: self.split], x) * self.second.diagonal(parameters[self.split :], x)
-
-    def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
-        first, by_first = self.first.differentiable(parameters[: self.split], x)
-        second, by_second = self.second.differentiable(parameters[self.split :], x)
-        return first * second, lambda outer: np.concatenate([by_first(outer * second), by_second(outer * first)])
 
 
 @dataclass(frozen=True)

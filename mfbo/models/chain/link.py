@@ -6,25 +6,27 @@ designs are nested, e vanishes at the runs. Elsewhere it is correlated noise on 
 correct parents that misjudge their own error.
 """
 
-import copy
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities
+from mfbo.gp.exact import LinearPosterior
+from mfbo.gp.fitting import QUICK, SEARCH_RUNS, Mode, find_modes, most_probable
+from mfbo.gp.likelihood import Noise
+from mfbo.gp.priors import Prior
+from mfbo.gp.problem import LinearProblem, noise_prior
+from mfbo.gp.scaling import UNSCALED, Scaling
+from mfbo.gp.training import Training
 from mfbo.models.chain.forms import Form
-from mfbo.models.kriging import Kriging
-from mfbo.models.linear_gp import LinearPosterior, LinearProblem
-from mfbo.models.priors import Prior
-from mfbo.models.scaling import Scaling
-from mfbo.models.training import Training
-from mfbo.models.warp import Warp
 
-UNSCALED = Scaling(np.zeros(1), np.ones(1), np.ones(1, bool))
 #: Slopes are central differences over this distance, in the parents' standard deviations.
 STEP = 0.05
+#: A slope that changes a hundredfold over the runs' range is three standard deviations out.
 SKEW = Prior.of(1, 0.0, 1.5, (-5.0, 5.0))
 
 
@@ -35,13 +37,17 @@ class Sites:
     x: Array
 
 
-class Below(Protocol):
-    """The belief about the levels below, in standardised units."""
+class Parents(Protocol):
+    """The posterior of the levels below, in standardised units."""
 
     def mean(self, sites: Sites, level: int) -> Array: ...
 
     def covariance(self, sites: Sites, level: int, other: Sites | None, other_level: int) -> Array:
         """(n, m), or (n,) between the two levels at each site when there is no `other`."""
+
+    def lengthscales(self, level: int) -> Array | None: ...
+
+    def nugget(self, level: int) -> float: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +56,13 @@ class Runs:
 
     sites: Sites
     training: Training
-    #: The least, mean and greatest output, which a sample of the runs keeps.
+    #: The least, mean and greatest output, which a subset of the runs keeps.
     extent: tuple[float, float, float]
     #: Whether there are none, so that one vague run stands in for the prior on the level's mean.
     empty: bool = False
     #: Whether there are several and all are equal.
     constant: bool = False
+    _subsets: dict[int, "Runs"] = field(default_factory=dict)
 
     @staticmethod
     def of(training: Training, scaling: Scaling, level: int) -> "Runs":
@@ -63,132 +70,145 @@ class Runs:
         x, y, noise_std = own.x, (own.y - offset) / scale, own.noise_std / scale
         if not len(own):
             x, y, noise_std = training.x[:1], np.zeros((1, 1)), np.full((1, 1), 0.3)
-        single = Training(x, np.zeros(len(x)), y, noise_std, Fidelities((level,)), training.space)
-        return Runs(
-            Sites(x), single, (y.min(), y.mean(), y.max()), not len(own), len(own) > 1 and not scaling.varies[level]
+        single = replace(
+            own, x=x, levels=np.zeros(len(x)), y=y, noise_std=noise_std, fidelities=Fidelities((level,)), gradient=None
         )
+        constant = len(own) > 1 and not scaling.varies[level]
+        return Runs(Sites(x), single, (y.min(), y.mean(), y.max()), not len(own), constant)
 
     def __len__(self) -> int:
         return len(self.training)
 
-    def at_most(self, count: int, rng: np.random.Generator) -> "Runs":
-        if len(self) <= count:
-            return self
-        training = self.training.rows(rng.choice(len(self), count, replace=False))
-        return replace(self, sites=Sites(training.x), training=training)
+    def subset(self, most: int, rng: np.random.Generator) -> "Runs":
+        """The same each time, so that forms are compared on the same runs, and the parents predict there once."""
+        if len(self) > most and most not in self._subsets:
+            training = self.training.rows(rng.choice(len(self), most, replace=False))
+            self._subsets[most] = replace(self, sites=Sites(training.x), training=training, _subsets={})
+        return self._subsets.get(most, self)
 
 
-@dataclass(frozen=True, eq=False)
-class CarriedProblem(LinearProblem):
-    """A problem whose runs also bear correlated noise of a known covariance."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Link(LinearProblem):
+    """A form on some runs, as a problem in z = (x, m). Its noise has a gain if it has parents, and else may skew."""
 
-    carried: Any = 0.0
+    parents: Parents
+    runs: Runs
+    form: Form
+    #: The fit that gives R. Without one, R is as its prior has it.
+    pilot: LinearPosterior | None = None
 
-    def solve(self, matrix: Array, log_noise: Array) -> Kriging:
-        return super().solve(matrix + self.carried, log_noise)
+    @staticmethod
+    def of(parents: Parents, runs: Runs, form: Form, pilot: LinearPosterior | None = None) -> "Link":
+        space, z = runs.training.space, _inputs(parents, runs.sites, form)
+        inherited = parents.lengthscales(form.parents[0]) if form.parents else None
+        slopes = np.append(np.zeros(len(space.owners)), form.prior_rho(len(runs)))
+        training = replace(runs.training, x=z, y=z @ slopes[:, None] if runs.empty else runs.training.y)
+        covariance = form.covariance(space, len(runs), inherited)
+        return Link(training, covariance, UNSCALED, slopes=slopes, parents=parents, runs=runs, form=form, pilot=pilot)
 
+    @cached_property
+    def rho(self) -> Array:
+        return self.form.prior_rho(len(self.runs))
 
-class Link:
-    """A form on some runs. Its parameters are the covariance's, then log noise, then log gain or skew."""
+    @cached_property
+    def prior(self) -> Prior:
+        # A level is about as rough as the one that it follows.
+        parts = [self.covariance.prior, noise_prior(1, max(map(self.parents.nugget, self.form.parents), default=0.0))]
+        if self.form.parents:
+            # Nested runs say nothing of the gain, so its prior must not allow a draw that swamps the variance.
+            parts.append(Prior.of(1, 0.0, 0.3, (0.0, 0.0) if self.form.kind == "fixed" else (-3.0, 1.2), freedom=5))
+        prior = Prior.join([*parts, SKEW] if self.form.kind == "warped" else parts)
+        # Equal runs would drive the variance, and with it every interval, to zero.
+        return prior.held(np.array(self.runs.constant), prior.centre)
 
-    def __init__(self, below: Below, runs: Runs, form: Form, inherited: Array | None = None) -> None:
-        self.runs, self.form, self.inherited = runs, form, inherited
-        self.rho = form.prior_rho(len(runs))
-        self.z = self.inputs(below, runs.sites)
-        y = runs.training.y - (0 if runs.empty else self.offset(self.z)[:, None])
-        covariance = form.covariance(runs.training.space, len(runs), inherited)
-        self.problem = CarriedProblem(replace(runs.training, x=self.z, y=y), covariance, UNSCALED)
-        # Nested runs say nothing of the gain, so its prior must not allow a draw that swamps the variance.
-        bounds = (-3.0, 1.2) if form.parents and form.kind != "fixed" else (0.0, 0.0)
-        last = Prior.of(1, 0.0, 0.3, bounds, freedom=5)
-        self.prior = Prior.join([self.problem.prior, SKEW if form.kind == "warped" else last])
-        if runs.constant:
-            # Equal runs would drive the variance, and with it every interval, to zero.
-            self.prior = replace(self.prior, low=self.prior.centre, high=self.prior.centre)
-        #: The pilot fit's parameters and posterior, and the variance that it leaves in each slope.
-        self.pilot: Array | None = None
-        self._guide: LinearPosterior | None = None
-        # Without a pilot, the squared slopes are taken to be those of a level that equals its parents.
-        self.doubt = np.zeros(len(self.rho)) if form.rho else 1 / max(len(self.rho), 1) ** 2 - self.rho**2
-        self._carry_runs(below)
+    @cached_property
+    def noise(self) -> Noise:
+        sites, slopes = self.runs.sites, self.run_slopes
+        return Noise(
+            self.training.noise_std[:, 0] ** 2,
+            np.ones((len(self), 1)),
+            self.carry(self.parents, sites, slopes, sites, slopes) if self.form.parents else None,
+            self.runs.extent if self.form.kind == "warped" else None,
+        )
 
-    def _carry_runs(self, below: Below) -> None:
-        self.run_slopes = self.slopes(self.z)
-        self.carried = self.carry(below, self.runs.sites, self.run_slopes, self.runs.sites, self.run_slopes)
+    def subset(self, most: int, rng: np.random.Generator) -> "Link":
+        return Link.of(self.parents, self.runs.subset(most, rng), self.form, self.pilot)
 
-    def guided(self, below: Below, pilot: Array) -> "Link":
-        """This link with its slopes taken from the fit at `pilot`, instead of from their prior."""
-        if not self.form.parents:
-            return self
-        link, guide = copy.copy(self), self.posterior(pilot)
-        link.pilot, link._guide = pilot, guide
-        z = self.z[:: max(len(self.z) // 50, 1)]
+    def restart(self, attempt: int, rng: np.random.Generator) -> Array:
+        """The prior's centre; then with noise; then rougher, or smoother with parents; then random."""
+        start, split = self.prior.centre.copy() if attempt < 3 else self.prior.draw(rng), len(self.covariance.prior)
+        start[split:] = self.prior.centre[split:]
+        if attempt % 4 == 1:
+            start[split] = np.log(0.1)
+        if attempt == 2 and self.form.parents:
+            # The runs may vary little only because large, smooth terms cancel there.
+            start[self.covariance.mixing] += 2.0
+            start[self.covariance.slices[0]] += 2.5
+        elif attempt == 2:
+            start[self.covariance.slices[0]] -= 1.5
+        return start
+
+    def converted(self, parameters: Array, source: Self) -> Array:
+        return np.append(parameters, self.prior.centre[len(parameters) :])
+
+    def guided(self, pilot: Array) -> "Link":
+        """With R taken from the fit at the parameters `pilot`."""
+        return replace(self, pilot=LinearPosterior(replace(self, pilot=None), pilot)) if self.form.parents else self
+
+    def inputs(self, parents: Parents, sites: Sites) -> Array:
+        return _inputs(parents, sites, self.form)
+
+    @cached_property
+    def _steps(self) -> Array:
+        return STEP * np.eye(self.training.x.shape[1])[self.runs.sites.x.shape[1] :]
+
+    def parent_slopes(self, z: Array) -> Array:
+        """R, (parents, n)"""
+        if (pilot := self.pilot) is None:
+            return np.tile(self.rho[:, None], len(z))
+        return np.array([pilot.mean(z + step, 0) - pilot.mean(z - step, 0) for step in self._steps]) / (2 * STEP)
+
+    @cached_property
+    def run_slopes(self) -> Array:
+        return self.parent_slopes(self.training.x)
+
+    @cached_property
+    def slope_variance(self) -> Array:
+        """(parents,): what is unknown of each slope, on average over the runs."""
+        if self.pilot is None:
+            # The squared slopes are taken to be those of a level that equals its parents.
+            return np.zeros(len(self.rho)) if self.form.rho else 1 / max(len(self.rho), 1) ** 2 - self.rho**2
+        z = self.training.x[:: max(len(self) // 50, 1)]
         contrast = np.hstack([np.eye(len(z)), -np.eye(len(z))]) / (2 * STEP)
         pairs = [np.vstack([z + step, z - step]) for step in self._steps]
-        variances = [np.diag(contrast @ guide.covariance(pair, 0, pair, 0) @ contrast.T).mean() for pair in pairs]
-        link.doubt = np.maximum(variances, 0)
-        link._carry_runs(below)
-        return link
+        variances = [np.diag(contrast @ self.pilot.covariance(pair, 0, pair, 0) @ contrast.T) for pair in pairs]
+        return np.maximum(np.mean(variances, axis=1), 0)
 
-    @property
-    def _steps(self) -> Array:
-        return STEP * np.eye(self.z.shape[1])[self.runs.sites.x.shape[1] :]
-
-    def inputs(self, below: Below, sites: Sites) -> Array:
-        """z = (x, m)"""
-        return np.column_stack([sites.x, *(below.mean(sites, parent) for parent in self.form.parents)])
-
-    def offset(self, z: Array) -> Array:
-        """The prior mean."""
-        return z[:, z.shape[1] - len(self.rho) :] @ self.rho
-
-    def slopes(self, z: Array) -> Array:
-        """(parents, n)"""
-        slopes = np.tile(self.rho[:, None], len(z))
-        if self._guide is not None:
-            slopes += [(self._guide.mean(z + s, 0) - self._guide.mean(z - s, 0)) / (2 * STEP) for s in self._steps]
-        return slopes
-
-    def carry(self, below: Below, sites: Sites, slopes: Array, other: Sites | None, other_slopes: Array) -> Any:
+    def carry(self, parents: Parents, sites: Sites, slopes: Array, other: Sites | None, other_slopes: Array) -> Any:
         """The covariance of R' e at two sets of sites, or its variance at one."""
-        left, parents = slopes if other is None else slopes[..., None], list(enumerate(self.form.parents))
+        left, numbered = slopes if other is None else slopes[..., None], list(enumerate(self.form.parents))
         return sum(
-            (left[i] * other_slopes[j] + (i == j) * self.doubt[i]) * below.covariance(sites, p, other, q)
-            for i, p in parents
-            for j, q in parents
+            (left[i] * other_slopes[j] + (i == j) * self.slope_variance[i]) * parents.covariance(sites, p, other, q)
+            for i, p in numbered
+            for j, q in numbered
         )
 
-    def warp(self, parameters: Array) -> tuple[Warp | None, float]:
-        """As `Warp.of`, if the form has one."""
-        return Warp.of(parameters[-1], *self.runs.extent) if self.form.kind == "warped" else (None, 0.0)
 
-    def _warped(self, warp: Warp | None) -> CarriedProblem:
-        training = self.problem.training
-        return replace(self.problem, training=replace(training, y=warp.forward(training.y))) if warp else self.problem
+def _inputs(parents: Parents, sites: Sites, form: Form) -> Array:
+    """z = (x, m)"""
+    return np.column_stack([sites.x, *(parents.mean(sites, parent) for parent in form.parents)])
 
-    def log_jacobian(self, warp: Warp) -> tuple[float, float, Array]:
-        """Of warping the runs, with its derivative by the rate and those of the warped values."""
-        log_slopes, by_rate, shifts = warp.log_slopes(self.problem.y)
-        # The flat prior on the mean uses up one run.
-        counted = 1 - 1 / len(self.runs)
-        return counted * log_slopes.sum(), counted * by_rate.sum(), shifts
 
-    def evaluate(self, parameters: Array) -> tuple[float, Array]:
-        """The log likelihood of the runs given those below, and its gradient."""
-        problem, log_noise, carried = self.problem, parameters[-2:-1], np.exp(2 * parameters[-1]) * self.carried
-        matrix, pullback = problem.covariance.differentiable(
-            parameters[:-2], self.z, problem.training.levels, problem.spans
-        )
-        warp, by_skew = self.warp(parameters)
-        kriging = self._warped(warp).solve(matrix + carried, log_noise)
-        by_matrix, by_noise = kriging.sensitivities()
-        likelihood, by_last = kriging.log_likelihood, 2 * (by_matrix * carried).sum() if self.form.parents else 0.0
-        if warp:
-            jacobian, by_rate, shifts = self.log_jacobian(warp)
-            likelihood, by_last = likelihood + jacobian, by_skew * (by_rate - kriging.alpha @ shifts)
-        return likelihood, np.concatenate([pullback(by_matrix), problem.noise_gradient(log_noise, by_noise), [by_last]])
+def fit_links(
+    links: Mapping[str, Link], rng: np.random.Generator, restarts: int, warm: Mapping[str, Any] | None
+) -> list[Mode[Link]]:
+    """`find_modes`, as a pilot fit that gives each link its slopes, and then the mode with those slopes."""
+    return [refined(mode) for mode in find_modes(links, rng, restarts, warm, QUICK)]
 
-    def posterior(self, parameters: Array) -> LinearPosterior:
-        """Of h less its prior mean, as a function of z."""
-        problem = replace(self._warped(self.warp(parameters)[0]), carried=np.exp(2 * parameters[-1]) * self.carried)
-        return LinearPosterior(problem, parameters[:-1])
+
+def refined(mode: Mode[Link]) -> Mode[Link]:
+    link = mode.problem.guided(mode.parameters)
+    if link is mode.problem or len(link) > SEARCH_RUNS:
+        return replace(mode, problem=link)
+    start = np.append(mode.parameters[:-1], 0.0)
+    return Mode(mode.kernel, link, *most_probable(link.log_likelihood, link.prior, [start], *QUICK))

@@ -6,27 +6,29 @@ from typing import Any
 import numpy as np
 
 from mfbo.fidelities import Fidelities
+from mfbo.gp.kernels import FromGPy, Latent
+from mfbo.gp.limits import check_dense
+from mfbo.gp.scaling import Scaling
+from mfbo.gp.training import Training
+from mfbo.models.autoregressive import CoKriging
 from mfbo.models.base import ScalarModel, State
 from mfbo.models.chain.forms import Form
-from mfbo.models.chain.link import Link, Runs
+from mfbo.models.chain.link import Link, Runs, fit_links
+from mfbo.models.chain.member import Member
 from mfbo.models.chain.posterior import ChainPosterior
-from mfbo.models.chain.search import on_all_runs, search, starts_for
-from mfbo.models.chain.sweep import Sweep
-from mfbo.models.cokriging import SEARCH_RUNS, CoKriging
+from mfbo.models.chain.propagation import Propagation
 from mfbo.models.discrete import check_discrete
-from mfbo.models.latents import FromGPy, Latent
-from mfbo.models.limits import check_dense
-from mfbo.models.scaling import Scaling
-from mfbo.models.training import Training
 from mfbo.space import Space
 
 
 class ChainModel(ScalarModel):
-    sweep = Sweep
+    propagation = Propagation
 
     def __init__(self, kernels: Any, restarts: int) -> None:
         #: The joint model takes the same two settings, so it checks and describes them.
         self._joint = CoKriging(kernels, restarts)
+        if self._joint.kernels == "auto":
+            raise ValueError(f"{type(self).__name__} needs its kernels named. Automatic() chooses them by evidence.")
 
     @abstractmethod
     def form(self, level: int, parents: tuple[int, ...], kernel: str | Latent, scaling: Scaling) -> Form: ...
@@ -56,14 +58,13 @@ class ChainModel(ScalarModel):
         return forms
 
     def fit_output(self, training: Training, rng: np.random.Generator, start: State | None) -> ChainPosterior:
-        scaling, sweep = Scaling.of(training), self.sweep()
+        scaling, chain = Scaling.of(training), self.propagation()
         for level, form in enumerate(self._forms(training, scaling)):
-            runs = Runs.of(training, scaling, level)
-            link = Link(sweep, runs.at_most(SEARCH_RUNS, rng), form, sweep.lengthscales(form))
-            starts = starts_for(link, self._joint.restarts, ChainPosterior.saved(start, level, form), rng)
-            sweep.levels.append([on_all_runs(sweep, *search(sweep, link, starts), runs, rng)])
-        return ChainPosterior(sweep, scaling)
+            link, warm = Link.of(chain, Runs.of(training, scaling, level), form), ChainPosterior.saved(start, level)
+            (mode,) = fit_links({form.name: link}, rng, self._joint.restarts, warm)
+            chain.levels.append([Member(mode.problem, mode.parameters)])
+        return ChainPosterior(chain, scaling)
 
     def restore_output(self, training: Training, state: State) -> ChainPosterior:
         forms = self._forms(training, Scaling.from_description(state["scaling"]))
-        return ChainPosterior.restored(self.sweep(), training, state, lambda level, name: forms[level])
+        return ChainPosterior.restored(self.propagation(), training, state, lambda level, name: forms[level])

@@ -1,39 +1,40 @@
-"""Means and covariances of a chain's levels, worked out from the bottom up, each once.
+"""Moment propagation: the means and covariances of a chain's levels, worked out from the bottom up, each once.
 
-A level's belief is a weighted set of members, and the levels above see its first two moments. Its error is
+A level's posterior is a weighted set of members, and the levels above see its first two moments. Its error is
 gain (R(x)' e(x) - w(x)' R(X)' e(X)) plus a part independent of the levels below, for its runs X and their kriging
 weights w. That gives the covariance between levels.
 """
 
 from collections import ChainMap
 from collections.abc import Callable, MutableMapping
+from dataclasses import replace
 from functools import wraps
 from typing import Any, Self
 
 import numpy as np
 
 from mfbo.arrays import Array
-from mfbo.models.chain.forms import Form
+from mfbo.gp.mixture import Marginals
+from mfbo.gp.training import Training
+from mfbo.gp.warp import Warp
 from mfbo.models.chain.link import Link, Sites
 from mfbo.models.chain.member import Forecast, Member
-from mfbo.models.mixture import Law
-from mfbo.models.warp import Warp
 
 
 def kept(method: Callable) -> Callable:
-    """Keep a method's results in its sweep, which is dropped with the sites that they describe."""
+    """Keep a method's results in its chain, which is dropped with the sites that they describe."""
 
     @wraps(method)
-    def keeping(sweep: "Sweep", *arguments: Any) -> Any:
+    def keeping(chain: "Propagation", *arguments: Any) -> Any:
         key = (method.__qualname__, *arguments)
-        if key not in sweep.memory:
-            sweep.memory[key] = method(sweep, *arguments)
-        return sweep.memory[key]
+        if key not in chain.memory:
+            chain.memory[key] = method(chain, *arguments)
+        return chain.memory[key]
 
     return keeping
 
 
-class Sweep:
+class Propagation:
     """A chain in standardised units. A fit appends `levels` one by one; each question is then put to a `branch`."""
 
     def __init__(self) -> None:
@@ -41,7 +42,7 @@ class Sweep:
         self.memory: MutableMapping[tuple, Any] = {}
 
     def branch(self) -> Self:
-        """A sweep that knows what this one does and leaves it unchanged, so threads may share a fit."""
+        """A chain that knows what this one does and leaves it unchanged, so threads may share a fit."""
         branch = type(self)()
         branch.levels, branch.memory = self.levels, ChainMap({}, self.memory)
         return branch
@@ -54,22 +55,31 @@ class Sweep:
     def links(self, level: int) -> list[Link]:
         return list(dict.fromkeys(member.link for member in self.levels[level]))
 
-    def lengthscales(self, form: Form) -> Array | None:
-        """The log lengthscales of the level that a form's first parent descends from, if it has any."""
-        if not form.parents:
-            return None
-        members = self.levels[form.parents[0]]
-        link = max(self.links(form.parents[0]), key=lambda link: sum(m.weight for m in members if m.link is link))
+    def lengthscales(self, level: int) -> Array | None:
+        """The log lengthscales of the level that `level` descends from, if it has any."""
+        members = self.levels[level]
+        link = max(self.links(level), key=lambda link: sum(m.weight for m in members if m.link is link))
         if link.form.parents:
-            return self.lengthscales(link.form)
-        own = [member.parameters[link.problem.covariance.parts[0]] for member in members if member.link is link]
+            return self.lengthscales(link.form.parents[0])
+        own = [member.parameters[link.covariance.slices[0]] for member in members if member.link is link]
         return np.mean(own, axis=0) if isinstance(link.form.kernel, str) else None
+
+    def noise_variance(self, level: int) -> float:
+        members = [member for member in self.levels[level] if not member.link.runs.empty]
+        return sum(member.weight * member.posterior.noise_variance(0) for member in members) if members else 1e-8
+
+    def training(self, level: int) -> Training:
+        return self.levels[level][0].link.runs.training
+
+    def nugget(self, level: int) -> float:
+        """The standard deviation of the level's scatter, if that may belong to the function."""
+        return 0.0 if self.training(level).has_noise(0) else self.noise_variance(level) ** 0.5
 
     @kept
     def inputs(self, sites: Sites, link: Link) -> tuple[Array, Array]:
         """z, and the slopes there."""
         z = link.inputs(self, sites)
-        return z, link.slopes(z)
+        return z, link.parent_slopes(z)
 
     def carried(self, link: Link, sites: Sites, other: Sites | None) -> Any:
         return link.carry(self, sites, self.inputs(sites, link)[1], other, self.inputs(other or sites, link)[1])
@@ -84,9 +94,9 @@ class Sweep:
             member.forecast(self.inputs(sites, member.link)[0], *carried[member.link]) for member in self.levels[level]
         ]
 
-    def law(self, sites: Sites, level: int) -> Law:
+    def marginals(self, sites: Sites, level: int) -> Marginals:
         forecasts = self.forecasts(sites, level)
-        return Law(
+        return Marginals(
             np.array([[member.weight] for member in self.levels[level]]),
             np.array([forecast.mean for forecast in forecasts]),
             np.array([forecast.variance for forecast in forecasts]),
@@ -94,7 +104,7 @@ class Sweep:
 
     @kept
     def mean(self, sites: Sites, level: int) -> Array:
-        return self.law(sites, level).mean
+        return self.marginals(sites, level).mean
 
     @kept
     def covariance(self, sites: Sites, level: int, other: Sites | None, other_level: int) -> Array:
@@ -106,11 +116,13 @@ class Sweep:
         return self._within(sites, level, other)
 
     def _within(self, sites: Sites, level: int, other: Sites | None) -> Array:
-        law = Sweep.law(self, sites, level)
+        marginals = Propagation.marginals(self, sites, level)
         if other is None:
-            return law.variance
-        other_law = Sweep.law(self, other, level)
-        total = (law.weights * (law.means - law.mean)).T @ (other_law.means - other_law.mean)
+            return marginals.variance
+        other_marginals = Propagation.marginals(self, other, level)
+        total = (marginals.weights * (marginals.means - marginals.mean)).T @ (
+            other_marginals.means - other_marginals.mean
+        )
         carried = {link: self.carried(link, sites, other) for link in self.links(level)}
         for member, left, right in zip(
             self.levels[level], self.forecasts(sites, level), self.forecasts(other, level), strict=True
@@ -139,13 +151,18 @@ class Sweep:
                 total -= np.einsum("rn,rn->n", weights, at_runs) if other is None else weights.T @ at_runs
         return total
 
-    def quantiles(self, sites: Sites, level: int, probabilities: Array) -> Array:
-        law, members = self.law(sites, level), self.levels[level]
+    def quantiles(self, sites: Sites, level: int, probabilities: Array, noisy: bool) -> Array:
+        """Of the level, or if `noisy`, of a new run of it."""
+        marginals, members = self.marginals(sites, level), self.levels[level]
         if not any(member.warp for member in members):
-            return law.quantiles(probabilities)
-        gaussian = np.array([(own.gaussian_mean, own.gaussian_variance) for own in self.forecasts(sites, level)])
+            noise = [[m.posterior.noise_variance(0)] for m in members] if members else self.noise_variance(level)
+            return replace(marginals, variances=marginals.variances + noisy * np.array(noise)).quantiles(probabilities)
+        gaussians = [
+            (own.gaussian.mean, own.gaussian_variance + noisy * member.posterior.noise_variance(0))
+            for member, own in zip(members, self.forecasts(sites, level), strict=True)
+        ]
         warp = Warp.stacked([member.warp or Warp() for member in members])
-        return Law(law.weights, gaussian[:, 0], gaussian[:, 1]).quantiles(probabilities, warp)
+        return Marginals(marginals.weights, *np.swapaxes(gaussians, 0, 1)).quantiles(probabilities, warp)
 
     def sample(self, sites: Sites, level: int, count: int, rng: np.random.Generator) -> Array:
         """(count, n) joint draws, each from one member."""

@@ -26,7 +26,7 @@ def runs(count, noise=0.0):
 @pytest.fixture
 def small(monkeypatch):
     monkeypatch.setattr(routing, "EXACT_RUNS", 100)
-    monkeypatch.setattr(routing, "CROWDED_RUNS", 50)
+    monkeypatch.setattr(routing, "SPARSE_RUNS", 50)
 
 
 def test_intervals_hold_with_thousands_of_cheap_runs_and_a_few_at_the_target():
@@ -39,7 +39,7 @@ def test_intervals_hold_with_thousands_of_cheap_runs_and_a_few_at_the_target():
 def test_a_summarised_level_serves_as_an_exact_one_does(small, tmp_path):
     emulator = mfbo.fit(runs(200, noise=0.05), Automatic(draws=2), seed=0)
     posterior, x = emulator.fit.outputs[0], POINTS[:20]
-    assert list(posterior.sweep.crowds) == [0] and len(emulator.gp) == 2
+    assert list(posterior.chain.sparse) == [0] and len(emulator.gp) == 2
     assert np.sqrt(posterior.noise_variance(0)) == pytest.approx(0.05, rel=0.5)
     whole = np.block([[posterior.covariance(x, a, x, b) for b in (0, 1)] for a in (0, 1)])
     joint = posterior.joint(x, [0, 1])[1]
@@ -64,14 +64,14 @@ def test_each_of_many_outputs_has_its_own_summary(small, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("counts", "crowded", "automatic"),
+    ("counts", "summarised", "automatic"),
     [((90, 10), [], True), ((90, 70, 5), [0], True), ((90, 200, 30), [1, 0], True), ((200, 101), [0], False)],
 )
-def test_the_fullest_cheap_levels_are_summarised_unless_the_target_is_crowded_too(small, counts, crowded, automatic):
+def test_the_fullest_cheap_levels_are_summarised_unless_the_target_is_crowded_too(small, counts, summarised, automatic):
     levels = np.repeat(np.arange(len(counts)), counts).astype(float)
     column = np.zeros((len(levels), 1))
     training = mfbo.models.Training(
         column, levels, column, column, Fidelities(tuple(range(len(counts)))), as_space([(0, 1)])
     )
-    assert routing.crowded_levels(training) == crowded
+    assert routing.sparse_levels(training) == summarised
     assert isinstance(routing.default_model(training, Automatic()), Automatic) == automatic

@@ -1,0 +1,46 @@
+"""A fit with the runs behind it: what an emulator's pictures, checks and files are made from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from mfbo.arrays import Array
+from mfbo.fidelities import Fidelities
+from mfbo.gp.training import Training
+from mfbo.models.base import Fit, Model
+from mfbo.records import RunTable
+from mfbo.space import Space
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fitted:
+    model: Model
+    fit: Fit
+    training: Training
+    #: The runs behind `training`, in the user's values.
+    runs: RunTable
+    outputs: tuple[str, ...]
+
+    @property
+    def space(self) -> Space:
+        return self.training.space
+
+    @property
+    def fidelities(self) -> Fidelities:
+        return self.training.fidelities
+
+    @cached_property
+    def _noisy(self) -> dict[tuple[int, float], bool]:
+        return {}
+
+    def nugget(self, column: int, level: float) -> float:
+        """The variance of an output's scatter about its smooth part, unless that is known to be noise."""
+        key = column, 0.0 if self.fidelities.continuous else level
+        if key not in self._noisy:
+            self._noisy[key] = self.training.output(column).has_noise(level)
+        return 0.0 if self._noisy[key] else self.fit.outputs[column].noise_variance(level)
+
+    def quantiles(self, column: int, features: Array, level: float, probabilities: Array) -> Array:
+        """Of one output, with its nugget."""
+        posterior = self.fit.outputs[column]
+        method = posterior.run_quantiles if self.nugget(column, level) else posterior.quantiles
+        return method(features, level, probabilities)

@@ -1,0 +1,71 @@
+"""A chain whose summarised cheap levels are sparse models, each by itself. The levels above build on them as on any."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from mfbo.arrays import Array
+from mfbo.gp.mixture import Marginals
+from mfbo.gp.training import Training
+from mfbo.models.base import State
+from mfbo.models.chain.link import Sites
+from mfbo.models.chain.posterior import ChainPosterior
+from mfbo.models.chain.propagation import Propagation, kept
+from mfbo.models.sparse.posterior import SparsePosterior
+
+
+class SparsePropagation(Propagation):
+    """A level in `sparse` has no members and no parents. Its posterior is of that level alone, standardised."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sparse: dict[int, SparsePosterior] = {}
+
+    def branch(self) -> Self:
+        branch = super().branch()
+        branch.sparse = self.sparse
+        return branch
+
+    @property
+    def size(self) -> int:
+        return super().size + 1000 * len(self.sparse)
+
+    def lengthscales(self, level: int) -> Array | None:
+        if (own := self.sparse.get(level)) is None:
+            return super().lengthscales(level)
+        return own.kernel[own.problem.covariance.parts[0]]
+
+    def noise_variance(self, level: int) -> float:
+        return self.sparse[level].noise_variance(0) if level in self.sparse else super().noise_variance(level)
+
+    def training(self, level: int) -> Training:
+        return self.sparse[level].problem.training if level in self.sparse else super().training(level)
+
+    @kept
+    def marginals(self, sites: Sites, level: int) -> Marginals:
+        if level not in self.sparse:
+            return super().marginals(sites, level)
+        mean, variance = self.sparse[level].moments(sites.x, 0)
+        return Marginals(np.ones((1, 1)), mean[None], variance[None])
+
+    def _within(self, sites: Sites, level: int, other: Sites | None) -> Array:
+        if (own := self.sparse.get(level)) is None:
+            return super()._within(sites, level, other)
+        return self.marginals(sites, level).variance if other is None else own.covariance(sites.x, 0, other.x, 0)
+
+    def sample(self, sites: Sites, level: int, count: int, rng: np.random.Generator) -> Array:
+        if level in self.sparse:
+            return self.sparse[level].sample(sites.x, 0, count, rng)
+        return super().sample(sites, level, count, rng)
+
+
+class SparseChainPosterior(ChainPosterior):
+    chain: SparsePropagation
+
+    @property
+    def state(self) -> State:
+        sparse = [[level, own.state] for level, own in self.chain.sparse.items()]
+        return super().state | ({"sparse": sparse} if sparse else {})
+
+    def _gp(self, level: int) -> Any:
+        return self.chain.sparse[level].gp if level in self.chain.sparse else super()._gp(level)
