@@ -34,6 +34,19 @@ def log_mean(logs: Array) -> Array:
     return peak + np.log(np.exp(logs - peak).mean(axis=0) + TINY)
 
 
+def log_complement(log_chance: Array) -> Array:
+    """log(1 - p)"""
+    return np.log(-np.expm1(np.minimum(log_chance, -1e-12)))
+
+
+def log_within(mean: Array, std: Array, low: Array | float, high: Array | float) -> Array:
+    """log P(low <= N(mean, std²) <= high), accurate in both tails."""
+    below, above = (low - mean) / std, (high - mean) / std
+    near, far = np.where(below > 0, -below, above), np.where(below > 0, -above, below)
+    inner = special.log_ndtr(np.maximum(near, -1e100))
+    return inner + np.log(-np.expm1(np.minimum(special.log_ndtr(far) - inner, -1e-15)))
+
+
 class ExpectedImprovement(Acquisition):
     """Where the model is a mixture, the gain is averaged over its parts, so an unlikely one still has its say."""
 

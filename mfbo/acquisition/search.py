@@ -20,34 +20,41 @@ STEP = 1e-5
 
 
 def explore(
-    score: Score, region: Region, anchors: Array, rng: np.random.Generator, effort: float = 1.0
+    score: Score, region: Region, anchors: Array, rng: np.random.Generator, effort: float = 1.0, scale: float = 1.0
 ) -> tuple[Array, Array]:
-    """Every candidate tried, (n, dim), and its scores. `anchors` are values worth looking near."""
+    """Every candidate tried, (n, dim), and its scores. `anchors` are values worth looking near.
+
+    `scale` is the share of the inputs' ranges over which the score varies.
+    """
     space = region.space
     if region.members is not None:
         values = _members(region, anchors, rng)
         return values, score(values)
     count = int(effort * (60 + 20 * min(space.dim, 10)))
     anchors = anchors[region.allows(anchors)]
-    values = np.vstack([anchors, region.sample(count, rng), _near(region, anchors, count, (0.01, 0.3), rng)])
+    values = np.vstack(
+        [anchors, region.sample(count, rng), _near(region, anchors, count, (0.01 * scale, 0.3 * scale), rng)]
+    )
     scores = score(values)
     climbable = region.smooth.any() and not region.constraints
     rounds = 1 if climbable and region.smooth[space.free].all() else 2 if climbable else 7
-    for radius in np.geomspace(0.2, 0.2 / 2.2 ** (rounds - 1), rounds):
+    for radius in scale * np.geomspace(0.2, 0.2 / 2.2 ** (rounds - 1), rounds):
         near = _near(region, values[_leaders(scores, 3)[0]], count // 2, (radius / 10, radius), rng)
         if len(near):
             values, scores = np.vstack([values, near]), np.vstack([scores, score(near)])
     if climbable:
         rows, columns = _leaders(scores, 1)
         if len(rows):
-            climbed = _climb(score, region, values[rows], columns, int(effort * (8 + space.dim / 2)))
+            climbed = _climb(score, region, values[rows], columns, int(effort * (8 + space.dim / 2)), scale)
             values, scores = np.vstack([values, climbed]), np.vstack([scores, score(climbed)])
     return values, scores
 
 
-def maximise(score: Score, region: Region, anchors: Array, rng: np.random.Generator) -> tuple[Array, int, float]:
+def maximise(
+    score: Score, region: Region, anchors: Array, rng: np.random.Generator, scale: float = 1.0
+) -> tuple[Array, int, float]:
     """The best values, the position of their level, and their score."""
-    values, scores = explore(score, region, anchors, rng)
+    values, scores = explore(score, region, anchors, rng, scale=scale)
     row, column = np.unravel_index(scores.argmax(), scores.shape)
     return values[row], int(column), float(scores[row, column])
 
@@ -88,17 +95,17 @@ def _near(region: Region, centres: Array, count: int, radii: tuple[float, float]
     return region.admit(unit, origins)
 
 
-def _climb(score: Score, region: Region, starts: Array, columns: Array, evaluations: int) -> Array:
+def _climb(score: Score, region: Region, starts: Array, columns: Array, evaluations: int, scale: float) -> Array:
     """Climb from each start at its own level. The climbs share each call of the score."""
     space, smooth = region.space, np.flatnonzero(region.smooth)
     unit, stencil = space.to_unit(starts), np.arange(len(smooth) + 1)
     best, reached = np.full(len(starts), -np.inf), unit.copy()
     # L-BFGS's first step has length 1, which in these units is a twentieth of the range.
-    stretch = 20.0
+    stretch = 20.0 / scale
 
     def objective(flat: Array) -> tuple[float, Array]:
         unit[:, smooth] = flat.reshape(len(starts), -1) / stretch
-        steps = np.where(unit[:, smooth] > 0.5, -STEP, STEP)
+        steps = np.where(unit[:, smooth] > 0.5, -STEP, STEP) * scale
         points = np.repeat(unit[:, None], len(stencil), axis=1)
         points[:, stencil[1:], smooth] += steps
         scores = score(space.from_unit(points.reshape(-1, space.dim))).reshape(len(starts), len(stencil), -1)

@@ -50,8 +50,8 @@ class Goal:
         """Per objective, the factor that turns it into one to minimise."""
         return np.array([SIGNS[way] for way in self.objectives.values()])
 
-    def needs(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        """The objectives among `names`, then the other constrained outputs."""
+    def outputs(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """The objectives, then the other constrained outputs, of a simulator that has returned `names`."""
         if len(names) > 1 and names == default_output_names(len(names)) and None in self.objectives:
             raise ValueError(
                 f"It has the shape ({len(names)},), but one number is needed. "
@@ -62,13 +62,21 @@ class Goal:
             return names
         if objectives == [None]:
             objectives = [name for name in names if name not in self.limits or len(names) == 1]
-            if len(objectives) != 1:
+            if len(objectives) > 1 or (names and not objectives):
                 raise ValueError(f"It has the outputs {list(names)}: say which to optimise with objective=.")
-        needed = tuple(dict.fromkeys([*objectives, *self.limits]))
-        for name in needed:
-            if name not in names:
-                raise ValueError(f"It has no output {name!r}. {checks.choices(name, names)}")
-        return needed
+        return tuple(dict.fromkeys([*(objectives or [SINGLE_OUTPUT]), *self.limits]))
+
+    def needs(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """What a run at the target must give: all of `outputs`."""
+        return _present(self.outputs(names), names)
+
+    def cheap_needs(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """What a cheap run must give: the objectives that it returns, or failing those, the constrained outputs."""
+        outputs = self.outputs(names)
+        objectives = tuple(name for name in outputs[: len(self.objectives)] if name in names)
+        if not objectives and any(name not in outputs for name in names):
+            return _present(outputs, names)  # Likelier a misspelt objective than a level without one.
+        return objectives or tuple(name for name in outputs if name in names)
 
     def bounds(self, needed: tuple[str, ...]) -> tuple[Array, Array]:
         """The lower and upper limit of each of the `needed` outputs."""
@@ -78,6 +86,13 @@ class Goal:
     def describe(self) -> dict[str, Any]:
         limits = {name: [None if np.isinf(end) else end for end in pair] for name, pair in self.limits.items()}
         return {"objectives": [[name, way] for name, way in self.objectives.items()], "constraints": limits}
+
+
+def _present(needed: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in needed:
+        if name not in names:
+            raise ValueError(f"It has no output {name!r}. {checks.choices(name, names)}")
+    return needed
 
 
 def _limits(name: str, pair: Any) -> tuple[float, float]:

@@ -1,4 +1,9 @@
-"""An optimisation from start to end: the starting design, the search, and when to stop."""
+"""An optimisation from start to end, and what it guarantees whatever the acquisition.
+
+1. No run is started that the budget cannot pay for, and cheap runs leave enough for one at the target.
+2. The last run is at the target, and is the one expected to give the best answer.
+3. Undeclared noise is looked for by a repeat, and a noisy answer is confirmed by several.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -6,118 +11,141 @@ from typing import Any
 
 import numpy as np
 
+from mfbo.acquisition import ExpectedImprovement
 from mfbo.acquisition.plugins import as_acquisition
 from mfbo.space.region import Region
-from mfbo.tasks.base import BUDGET_SPENT, Proposal, Stop, Wait
-from mfbo.tasks.optimize.belief import Belief
-from mfbo.tasks.optimize.choice import Step
+from mfbo.space.variables import Distribution
+from mfbo.tasks.base import BUDGET_SPENT, EXHAUSTED, Proposal, Stop, Wait
+from mfbo.tasks.optimize import confirmation, heuristics
+from mfbo.tasks.optimize.constrained import ConstrainedAcquisition
 from mfbo.tasks.optimize.goal import Goal
 from mfbo.tasks.optimize.result import OptimizationResult
-from mfbo.tasks.repeats import already_run, twin
-from mfbo.tasks.start import farthest, next_start
+from mfbo.tasks.optimize.step import Choice, Step
+from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
+from mfbo.tasks.repeats import already_run
+from mfbo.tasks.start import cheapest_level, farthest, next_start
 from mfbo.tasks.study import Study
 
 #: The starting design's cost in target runs: this much, and this much for each input.
 START_COST = 0.45, 0.06
-#: It is larger by this factor when there is more to learn: several outputs, or separate candidates.
-HARDER = 1.35
 #: The most runs pending at the target, while cheap ones can keep workers busy for less.
-CROWD = 3
-EXHAUSTED = Stop("every candidate has been run")
+MOST_PENDING = 3
+#: The target is run this often before a small expected gain is believed.
+LEAST_RUNS = 4
+CONVERGED = Stop("the expected gain fell below the tolerance")
 
 
 class Optimizer:
     def __init__(self, study: Study, goal: Goal, input_constraints: Any, tolerance: float | None) -> None:
+        _check(study, goal)
         self.goal, self.tolerance = goal, tolerance
+        self.needs, self.cheap_needs = goal.needs, goal.cheap_needs
         self.region = Region(study.space, input_constraints)
-        self.acquisition = as_acquisition(study.acquisition)
-        if study.model and study.model.vector:
-            raise ValueError(f"model={study.model!r} is for vector fields, not objectives. Use it with fit or emulate.")
-        if study.acquisition is not None and len(goal.objectives) > 1:
-            raise ValueError("Several objectives are searched by their hypervolume: drop acquisition=.")
-        study.check_data(goal.needs)
-        self._latest = Belief(study, goal, self.region)
+        default = study.acquisition is None or study.acquisition == "improvement"
+        self.acquisition = None if default else as_acquisition(study.acquisition)
+        self._latest = OptimizationSurrogate(study, goal, self.region)
 
-    def needs(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        return self.goal.needs(names)
-
-    def _belief(self, study: Study) -> Belief:
+    def _surrogate(self, study: Study) -> OptimizationSurrogate:
         """A result and the proposal after it share one fit."""
         latest = self._latest.study
         if (len(latest.evaluations), latest.next_id) != (len(study.evaluations), study.next_id):
-            self._latest = Belief(study, self.goal, self.region)
+            self._latest = OptimizationSurrogate(study, self.goal, self.region)
         return self._latest
 
     def result(self, study: Study) -> OptimizationResult:
-        belief = self._belief(study)
-        return OptimizationResult(study, belief, partial(self._starting, belief))
-
-    def _starting(self, belief: Belief) -> bool:
-        return self._start(belief, belief.levels()) is not None
+        surrogate = self._surrogate(study)
+        return OptimizationResult(study, surrogate, partial(_start, surrogate))
 
     def propose(self, study: Study) -> Proposal | Stop | Wait:
-        belief = self._belief(study)
-        levels, target, reserve = belief.levels(), belief.target, belief.market.reserve
-        members = self.region.members
+        surrogate = self._surrogate(study)
+        levels, target, members = surrogate.levels, surrogate.target, self.region.members
         if target not in levels:
             return BUDGET_SPENT
-        if members is not None and not belief.noisy and already_run(study, belief.runs, members, target).all():
-            return self._noise_check(study, belief) or EXHAUSTED
-        last = not study.affords(2 * reserve)
-        if _closing(study):
-            levels, last = [target], True
-        if start := self._start(belief, levels):
+        if members is not None and not surrogate.noisy and already_run(study, surrogate.runs, members, target).all():
+            return confirmation.check_noise(surrogate) or EXHAUSTED
+        if _runs_allowed(study) < 2:
+            levels = [target]
+        if levels[0] == surrogate.levels[0] and (start := _start(surrogate)):
             return start
+        cost = surrogate.reserve
+        # How many more runs the target can have.
+        left = np.floor(min(study.remaining / cost + 1e-9 if cost else np.inf, _runs_allowed(study)))
         # The last run should know every other's answer, and a host of workers must not spend the budget blind.
-        blind = study.budget - study.spent - study.remaining > max(study.budget / 3, 8 * reserve)
-        if study.pending and study.can_wait and (blind or (last and levels == [target])):
+        blind = study.budget - study.spent - study.remaining > max(study.budget / 3, 8 * cost)
+        if study.pending and study.can_wait and (blind or (left < 2 and levels == [target])):
             return Wait()
-        if not belief.modelled:
-            spread = ((farthest(study, belief.runs, self.region, level), level) for level in levels)
-            return next((Proposal(values[0], level, "start") for values, level in spread if len(values)), EXHAUSTED)
-        late = study.remaining < max(study.budget / 4, 3 * reserve) or study.runs_left < 4
-        if late and not last and (check := self._noise_check(study, belief)):
+        if not surrogate.modelled:
+            return _spread(surrogate, levels)
+        if surrogate.noisy and left <= confirmation.repeats(surrogate.committed_runs + left) < np.inf:
+            return confirmation.confirm(surrogate, left, study.can_wait) or self._search(study, [target], last=True)
+        if 2 <= left < np.inf and (check := confirmation.check_noise(surrogate, left)):
             return check
-        step = Step(belief, self.acquisition, self.tolerance)
-        choice = step.choose(levels[:-1], last) if len(levels) > 1 and _crowded(study, levels[0]) else None
+        return self._search(study, levels, last=left < 2)
+
+    def _search(self, study: Study, levels: Sequence[float], last: bool) -> Proposal | Stop | Wait:
+        surrogate, choice = self._surrogate(study), None
+        if len(levels) > 1 and _target_is_busy(study, levels[0]):
+            choice = self._choose(surrogate, levels[:-1])
         if choice is None or choice.worth == -np.inf:
-            choice = step.choose(levels, last)
+            choice = self._choose(surrogate, levels)
+        if last and (choice.level == surrogate.target or choice.worth == -np.inf):
+            choice = Step(surrogate, levels).confirm()
         if choice.worth == -np.inf:
             return BUDGET_SPENT if study.fidelities.measured else EXHAUSTED
-        if self.tolerance and choice.worth < np.log(self.tolerance) and belief.settled:
-            return self._noise_check(study, belief) or Stop("the expected gain fell below the tolerance")
-        cost = belief.market.costs(study.space.features(choice.values[None]), choice.level)[0]
-        return Proposal(choice.values, choice.level, choice.origin, cost, memory=belief.remember())
+        if self.tolerance and choice.worth < np.log(self.tolerance) and _settled(surrogate):
+            return confirmation.before_stopping(surrogate, study.can_wait) or CONVERGED
+        return surrogate.proposal(choice.values, choice.level, choice.origin)
 
-    def _start(self, belief: Belief, levels: Sequence[float]) -> Proposal | None:
-        """A design at the cheapest level only, costing about one run at the target: the first of those is chosen."""
-        study, inputs = belief.study, self.region.space.free.sum()
-        if not levels or (levels[0] > 0 and belief.modelled):
-            return None
-        cost = study.cost(levels[0]) or study.budget / 1000
-        runs_per_target = (belief.market.reserve or 10 * cost) / cost
-        harder = len(belief.names) > 1 or self.region.members is not None
-        share = (START_COST[0] + START_COST[1] * inputs) * (HARDER if harder else 1)
-        size = np.clip(share * runs_per_target, inputs + 2, 10 * inputs + 5)
-        size = np.clip(min(0.3 * study.budget / cost, (study.runs_left + study.next_id) / 3), 2, size)
-        # Runs that the user brought serve as well, but those at the target say nothing of a cheaper level.
-        useful = [block for block in study.given if block.request.level < belief.target or levels == [belief.target]]
-        if sum(block.ok.sum() for block in useful) >= size:
-            return None
-        return next_start(study, belief.runs, self.region, {levels[0]: int(size)})
-
-    def _noise_check(self, study: Study, belief: Belief) -> Proposal | None:
-        """Run the best point again if the model suspects noise: only that tells noise from a rough function."""
-        requests = [*study.pending, *(evaluation.request for evaluation in study.evaluations)]
-        if belief.noisy is not None or any(request.origin == "noise check" for request in requests):
-            return None
-        if not len(belief.front[0]) or not belief.suspects_noise:
-            return None
-        values = twin(self.region, belief.runs.values[belief.front[0][0]])
-        return Proposal(values, belief.target, "noise check", memory=belief.remember())
+    def _choose(self, surrogate: OptimizationSurrogate, levels: Sequence[float]) -> Choice:
+        if self.acquisition is None:
+            return heuristics.choose(surrogate, levels, self.tolerance)
+        step = Step(surrogate, levels)
+        choice = step.search(ConstrainedAcquisition(surrogate, self.acquisition), "search")
+        if self.tolerance and not self.acquisition.in_objective_units:
+            measured = step.search(ConstrainedAcquisition(surrogate, ExpectedImprovement()), "search")
+            choice = choice._replace(worth=measured.worth)
+        return choice
 
 
-def _crowded(study: Study, cheapest: float) -> bool:
+def _check(study: Study, goal: Goal) -> None:
+    for name, variable in zip(study.space.names, study.space.variables, strict=True):
+        if isinstance(variable, Distribution):
+            raise ValueError(
+                f"The input {name!r} is a distribution, so it is not the optimiser's to choose. Give it bounds to "
+                "search, or a number to hold it fixed; or draw it inside a simulator with stochastic=True."
+            )
+    if study.model and study.model.vector:
+        raise ValueError(f"model={study.model!r} is for vector fields, not objectives. Use it with fit or emulate.")
+    if study.acquisition is not None and len(goal.objectives) > 1:
+        raise ValueError("Several objectives are searched by their hypervolume: drop acquisition=.")
+    at_target = any(block.request.level == study.fidelities.target for block in study.given)
+    study.check_data(goal.needs if at_target else goal.cheap_needs)
+
+
+def _start(surrogate: OptimizationSurrogate) -> Proposal | None:
+    """A design at the cheapest level only: the first run at the target is chosen."""
+    worth = (START_COST[0] + START_COST[1] * surrogate.study.space.free.sum()) * heuristics.larger_start(surrogate)
+    return next_start(surrogate.study, surrogate.runs, surrogate.region, cheapest_level(surrogate, worth))
+
+
+def _spread(surrogate: OptimizationSurrogate, levels: Sequence[float]) -> Proposal | Stop:
+    """A run far from the others, at the cheapest level that gives an output which cannot yet be modelled."""
+    study, runs = surrogate.study, surrogate.runs
+    output = int(np.argmax(np.isfinite(runs.outputs).sum(axis=0) < 2))
+    for level in (level for level in levels if surrogate.gives(output, level)):
+        # Where only a constraint is unknown, the best cheap run is the likeliest answer, so it comes first.
+        best = runs.values[np.argsort(runs.outputs[:, 0] * surrogate.signs[0])[:1]]
+        fresh = output > 0 and (surrogate.region.allows(best) > already_run(study, runs, best, level))
+        if len(values := best if fresh else farthest(study, runs, surrogate.region, level)):
+            return Proposal(values[0], level, "start")
+    return EXHAUSTED
+
+
+def _settled(surrogate: OptimizationSurrogate) -> bool:
+    return len(surrogate.front) > 0 and surrogate.estimates.counts.sum() >= LEAST_RUNS
+
+
+def _target_is_busy(study: Study, cheapest: float) -> bool:
     """Whether a spare worker is better spent on a cheap run than on one more at the target, chosen blind."""
     target = study.fidelities.target
     waiting = sum(request.level == target for request in study.pending)
@@ -128,12 +156,12 @@ def _crowded(study: Study, cheapest: float) -> bool:
         sum(e.cost for e in own) / (sum(e.seconds or 0 for e in own) or np.nan) for own in (cheap, dear)
     )
     # Where cost is time, a busy worker spends the budget at the same rate whatever it runs.
-    return waiting >= min(1 + len(dear), CROWD) and not cheap_rate > dear_rate / 3
+    return waiting >= min(1 + len(dear), MOST_PENDING) and not cheap_rate > dear_rate / 3
 
 
-def _closing(study: Study) -> bool:
-    """Whether the limit on runs or on time leaves room for just one more, which must be at the target."""
-    if study.runs_left < 2 or study.seconds_left == np.inf:
-        return study.runs_left < 2
+def _runs_allowed(study: Study) -> float:
+    """How many more runs the limits on runs and on time leave room for. A second is kept for choosing them."""
+    if study.seconds_left == np.inf:
+        return study.runs_left
     durations = [evaluation.seconds or 0.0 for evaluation in study.evaluations[-20:]]
-    return study.seconds_left < 1 + 2 * float(np.median(durations or [0]))
+    return min(study.runs_left, max((study.seconds_left - 1) / max(float(np.median(durations or [0])), 1e-3), 1))

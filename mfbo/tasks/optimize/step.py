@@ -1,0 +1,64 @@
+"""One step of the search: the run with the most gain per cost."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from mfbo.acquisition import ExpectedImprovement
+from mfbo.acquisition.search import maximise
+from mfbo.arrays import Array
+from mfbo.tasks.costs import LevelGain
+from mfbo.tasks.optimize.constrained import ConstrainedAcquisition
+from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
+
+#: (surrogate, (n, dim) values, levels) -> a log factor on their gains, which broadcasts to (n, levels).
+Weight = Callable[[OptimizationSurrogate, Array, Sequence[float]], Array | float]
+
+
+class Choice(NamedTuple):
+    values: Array
+    level: float
+    #: The log of the gain expected for the cost of one run at the target.
+    worth: float
+    #: For the history.
+    origin: str
+
+
+@dataclass(eq=False)
+class Step:
+    surrogate: OptimizationSurrogate
+    #: Those that may be chosen.
+    levels: Sequence[float]
+    tolerance: float | None = None
+    weights: Sequence[Weight] = ()
+
+    def search(
+        self, gain: LevelGain, origin: str, levels: Sequence[float] = (), anchors: Array | None = None
+    ) -> Choice:
+        surrogate, study, levels = self.surrogate, self.surrogate.study, levels or self.levels
+        rate = surrogate.cost_model.score(gain, levels, self.least_cost)
+
+        def score(values: Array) -> Array:
+            return rate(values) + sum(weight(surrogate, values, levels) for weight in self.weights)
+
+        anchors = np.vstack([surrogate.recommendations, surrogate.anchors]) if anchors is None else anchors
+        values, column, best = maximise(score, surrogate.region, anchors, study.rng(origin, study.next_id))
+        return Choice(values, levels[column], best + np.log(surrogate.reserve or 1.0), origin)
+
+    def confirm(self) -> Choice:
+        """The run at the target that is expected to improve most on what has been verified."""
+        gain = ConstrainedAcquisition(self.surrogate, ExpectedImprovement(), confirming=True)
+        return self.search(gain, "confirm", [self.surrogate.target])
+
+    @cached_property
+    def least_cost(self) -> float:
+        """A nearly free level would be run for ever, so its runs are priced higher as they pile up."""
+        surrogate, inputs = self.surrogate, self.surrogate.study.space.free.sum()
+        cheap = np.array([run.request.level < surrogate.target for run in surrogate.study.evaluations], bool)
+        # The largest starting design is not held against it.
+        streak = (cheap[::-1].argmin() if not cheap.all() else max(len(cheap) - 10 * inputs - 5, 0)) / (5 + 2 * inputs)
+        share = max(0.01 * 2 ** min(streak, 20), 0.1 * (cheap.sum() / (60 + 40 * inputs)) ** 2)
+        return min(share, 1.0) * surrogate.reserve

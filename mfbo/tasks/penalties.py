@@ -1,0 +1,105 @@
+"""Penalty values and failure codes, such as 1e10 and -999, are failed runs by another name.
+
+They are told from the runs so far, so a value that later runs approach is believed again.
+"""
+
+import re
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from mfbo.arrays import Array
+from mfbo.records import Failure, RunTable
+from mfbo.tasks.study import Study
+
+#: No simulator means a value this large, and its square would overflow.
+ENORMOUS = 1e100
+#: A penalty that varies, such as 1e10 + f(x), lies this many times farther off than the other runs can explain.
+REMOTE = 1e4
+#: What programs write for "no value": nines, a power of ten from a million up, or the end of a machine type.
+CODE = re.compile(r"9\.9[9]*0*e\+(?!00)\d+|9\.992500e\+02|1\.0+e\+(?!0[0-5]$)\d+|3\.40282.e\+38|2\.147484e\+09")
+
+
+def _beyond(values: Array, others: Array) -> Array:
+    """Whether `values` lie farther from all the `others` than the nearest of those does from their median."""
+    if len(others) < 2:
+        return np.ones(len(values), bool)
+    middle = np.median(others)
+    return (values < 2 * others.min() - middle) | (values > 2 * others.max() - middle)
+
+
+def _codes(y: Array) -> Array:
+    """The failure codes among one level's values. They may lie on either side of the rest, as -999 does."""
+    values, counts = np.unique(y, return_counts=True)
+    written = (values.round(2) == values) | (np.abs(values) > 1e15)
+    written[written] = [bool(CODE.fullmatch(f"{abs(value):e}")) for value in values[written]]
+    if not written.any():
+        return values[written]
+    others = values[~written]
+    # Among values that are not whole, only a code comes up twice.
+    stuck = (counts > 1) & (values <= -999) & bool((others % 1).any())
+    return values[written & (stuck | _beyond(values, others))]
+
+
+def _least_penalty(y: Array, features: Array, acceptable: Array) -> float:
+    """Where the penalties begin among one level's values, of which lower is better. Infinite if there are none.
+
+    Some run below them must be `acceptable`: a jump up to the only feasible designs is part of the problem.
+    """
+    values, counts = np.unique(y, return_counts=True)
+    gaps, ranges = np.diff(values), values[:-1] - values[:1]
+    for last in np.flatnonzero((gaps > ranges) & (ranges > 0)):
+        below, value = y <= values[last], values[last + 1]
+        if not acceptable[below].any():
+            continue
+        constant = counts[last + 1] > 1 or (abs(value) >= 100 and float(f"{value:.0e}") == value)
+        # Runs that crowd round an optimum differ little, but allow a parabola that climbs far outside them.
+        extent = min(np.ptp(features[below], axis=0).max(), 1)
+        remote = last > 1 and gaps[last] * extent**2 > REMOTE * ranges[last]
+        if remote or (constant and (values[: last + 1] % 1).any()):
+            return value
+    return np.inf
+
+
+def _penalties(runs: RunTable, study: Study, signs: Array, limits: tuple[Array, Array]) -> Array:
+    """(runs, outputs): which values are failure codes or penalties."""
+    found, (low, high) = np.abs(runs.outputs) > ENORMOUS, limits
+    outputs, features = np.where(found, np.nan, runs.outputs), study.space.features(runs.values)
+    levels = np.zeros(len(outputs)) if study.fidelities.continuous else runs.levels
+    groups = [levels == level for level in np.unique(levels)]
+    for j, y in enumerate(outputs.T):
+        found[:, j] |= np.isin(y, [code for rows in groups for code in _codes(y[rows & np.isfinite(y)])])
+    feasible = ~((outputs < low) | (outputs > high)).any(axis=1)
+    # Only a value that nobody wants can be a penalty: a bad objective, or one beyond a limit.
+    unwanted: list[tuple] = [(j, sign, -np.inf, feasible) for j, sign in enumerate(signs)]
+    for sign, ends in (1, high), (-1, -low):
+        unwanted += [(j, sign, ends[j], np.ones_like(feasible)) for j in np.flatnonzero(np.isfinite(ends))]
+    for (j, sign, limit, acceptable), group in product(unwanted, groups):
+        y = sign * outputs[:, j]
+        rows = group & np.isfinite(y) & ~found[:, j]
+        least = _least_penalty(y[rows], features[rows], acceptable[rows])
+        found[:, j] |= np.isin(y, y[rows & (y >= least) & (y > limit)])
+    return found
+
+
+def without_penalties(
+    study: Study, names: tuple[str, ...], signs: Array | None = None, limits: tuple[Array, Array] | None = None
+) -> Study:
+    """The study in which the runs with a failure code among the outputs `names` have failed.
+
+    So have those with a penalty, if it is known what is wanted: the `signs` that make the first outputs ones to
+    minimise, and every output's lower and upper `limits`.
+    """
+    everything, unlimited = study.everything, np.full(len(names), np.inf)
+    runs = RunTable.of(everything, names, study.space)
+    penalties = _penalties(runs, study, np.empty(0) if signs is None else signs, limits or (-unlimited, unlimited))
+    if not penalties.any():
+        return study
+    for source in np.unique(runs.sources[penalties.any(axis=1)]):
+        rows, evaluation = slice(*np.searchsorted(runs.sources, [source, source + 1])), everything[source]
+        row, column = np.argwhere(penalties[rows])[0]
+        reason = f"the output {names[column]!r} was {runs.outputs[rows][row, column]:g}, which is taken for a penalty"
+        ok = evaluation.ok & ~penalties[rows].any(axis=1)
+        everything[source] = replace(evaluation, ok=ok, failure=evaluation.failure or Failure(reason, "nan"))
+    return replace(study, given=everything[: len(study.given)], evaluations=everything[len(study.given) :])

@@ -1,0 +1,69 @@
+import sys
+
+import numpy as np
+import pytest
+
+import mfbo
+
+X = np.linspace(0.02, 0.98, 12)
+BOWL = 1 + (X - 0.3) ** 2
+
+
+def failed(y, task=None, **outputs):
+    """Which of these runs the optimiser takes for failures."""
+    data = mfbo.Data.from_arrays([X], [np.column_stack([y, *outputs.values()]) * 1.0], outputs=["y", *outputs])
+    loop = mfbo.Loop(task or mfbo.tasks.Minimize(), [(0, 1)], [1], budget=1, data=data, seed=0)
+    return (loop.result().history.run_status == "failed").tolist()
+
+
+@pytest.mark.parametrize("task", [mfbo.tasks.Minimize(), mfbo.tasks.Maximize()], ids=repr)
+@pytest.mark.parametrize("code", [1e10, -1e20, -999, 9999, -999.25, 9.99e30, sys.float_info.max, -3.4028235e38])
+@pytest.mark.parametrize("start", [0.5, 0.95])
+def test_a_code_is_a_failure_on_either_side(task, code, start):
+    assert failed(np.where(start < X, code, 300 * BOWL), task) == (start < X).tolist()
+
+
+@pytest.mark.parametrize("penalty", [50.5, 1e3, 1e8 + BOWL, 1e9 * X], ids=["repeated", "round", "added", "graded"])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_penalty_is_a_failure_only_on_the_unwanted_side(penalty, sign):
+    y, tasks = sign * np.where(X > 0.7, penalty, BOWL), [mfbo.tasks.Minimize(), mfbo.tasks.Maximize()][::sign]
+    assert failed(y, tasks[0]) == (X > 0.7).tolist()
+    assert not any(failed(y, tasks[1])[-3:])
+
+
+@pytest.mark.parametrize("value", [1e4, -999])
+def test_a_constraint_may_have_them_too(value):
+    task = mfbo.tasks.Minimize("y", {"g": (None, 1.1)})
+    assert failed(X, task, g=np.where(X > 0.7, value, BOWL)) == (X > 0.7).tolist()
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        np.exp(30 * X),
+        np.maximum(X - 0.5, 0),
+        X > 0.5,
+        988 + np.arange(12),
+        np.minimum(2e6 * X, 1e6),
+        BOWL + 50 * (X > 0.5),
+    ],
+    ids=["steep", "clipped", "a flag", "counting to 999", "saturating", "a jump"],
+)
+def test_honest_values_are_kept(y):
+    assert not any(failed(y)) and not any(failed(y, mfbo.tasks.Maximize()))
+
+
+def test_a_jump_up_to_the_only_feasible_designs_is_kept():
+    assert not any(failed(BOWL + 1e7 * (X > 0.7), mfbo.tasks.Minimize("y", {"g": (0.75, None)}), g=X))
+
+
+@pytest.mark.parametrize("code", [-999, 1e10])
+def test_a_search_among_codes_is_the_search_among_failures(bowl, code):
+    def search(value):
+        levels = [lambda x, f=f: value if x[0] < 0.25 else f(x) for f in bowl.functions.values()]
+        return mfbo.minimize(mfbo.Simulator(levels, [0.2, 1]), [(0, 1)] * 2, budget=5, seed=0)
+
+    coded, failing = search(code), search(np.nan)
+    np.testing.assert_array_equal(coded.history[["x0", "x1"]], failing.history[["x0", "x1"]])
+    assert "taken for a penalty" in repr(coded)
+    assert coded.emulator.predict(coded.x).mean == pytest.approx(coded.fun, abs=0.01)
