@@ -115,9 +115,9 @@ def mixture_moments(means: Array, covariances: Array) -> tuple[Array, Array]:
     return means.mean(axis=0), covariances.mean(axis=0) + np.einsum("kna,knb->nab", apart, apart) / len(apart)
 
 
-def gaussian_draws(covariance: Array, count: int, rng: np.random.Generator) -> Array:
-    """(count, n) draws with mean zero, from a covariance that may be singular."""
-    deviations = np.sqrt(np.abs(covariance.diagonal()) + 1e-300)
+def gaussian_draws(covariance: Array, count: int, rng: np.random.Generator, rounding: Array | float = 0.0) -> Array:
+    """(count, n) draws with mean zero, from a covariance that may be singular, or in error by `rounding`."""
+    deviations = np.sqrt(np.abs(covariance.diagonal()) + rounding / 1e-10 + 1e-300)
     # Pivoted Cholesky stops at the rounding error, which would only add rough noise.
     factor, pivots, rank, _ = linalg.lapack.dpstrf(covariance / np.outer(deviations, deviations), tol=1e-10, lower=1)
     draws = np.empty((count, len(deviations)))

@@ -4,7 +4,8 @@ Kennedy and O'Hagan (2000), "Predicting the output from a complex computer code 
 available". All levels are fitted jointly, so their designs need not be nested.
 """
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from mfbo import checks
 from mfbo.fidelities import Fidelities
 from mfbo.gp.covariance import LinearCovariance
 from mfbo.gp.exact import LinearPosterior
-from mfbo.gp.fitting import AUTO_KERNELS, Mode, find_modes, warm_start
+from mfbo.gp.fitting import AUTO_KERNELS, THOROUGH, Effort, Mode, find_modes, warm_start
 from mfbo.gp.kernel_settings import describe_kernel, kernel_from_description
 from mfbo.gp.kernels import FromGPy, Latent, Stationary, check_kernel
 from mfbo.gp.limits import check_dense
@@ -22,6 +23,8 @@ from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
 from mfbo.models.base import ScalarModel, State
 from mfbo.space import Space
+
+Linear = TypeVar("Linear", bound=LinearProblem)
 
 
 class CoKriging(ScalarModel):
@@ -107,12 +110,7 @@ class CoKriging(ScalarModel):
     def modes(self, training: Training, rng: np.random.Generator, start: State | None) -> list[Mode[LinearProblem]]:
         """The most probable hyperparameters under each kernel, the best first."""
         check_dense(len(training), "CoKriging")
-        problems, warm = self.problems(training, Scaling.of(training)), {}
-        if start and "modes" in start and "scaling" in start:
-            problem, before = next(iter(problems.values())), Scaling.from_description(start["scaling"])
-            usable = [(kernel, own) for kernel, own in start["modes"] if len(own) == len(problem.prior)]
-            warm = {kernel: problem.rescaled(own, before) for kernel, own in usable}
-        return find_modes(problems, rng, self.restarts, warm)
+        return search_modes(self.problems(training, Scaling.of(training)), rng, self.restarts, start)
 
     def fit_output(self, training: Training, rng: np.random.Generator, start: State | None) -> LinearPosterior:
         modes = self.modes(training, rng, start)
@@ -123,6 +121,22 @@ class CoKriging(ScalarModel):
         kernel = state["modes"][0][0] if self.kernels == "auto" else None
         problem = self.problem(training, Scaling.from_description(state["scaling"]), kernel)
         return LinearPosterior(problem, np.array(state["parameters"]), state)
+
+
+def search_modes(
+    problems: Mapping[str, Linear],
+    rng: np.random.Generator,
+    restarts: int,
+    start: State | None,
+    effort: Effort = THOROUGH,
+) -> list[Mode[Linear]]:
+    """`find_modes`, warm from the "modes" and "scaling" of the state `start`, if it has any that fit."""
+    warm = {}
+    if start and "modes" in start and "scaling" in start:
+        problem, before = next(iter(problems.values())), Scaling.from_description(start["scaling"])
+        usable = [(kernel, own) for kernel, own in start["modes"] if len(own) == len(problem.prior)]
+        warm = {kernel: problem.rescaled(own, before) for kernel, own in usable}
+    return find_modes(problems, rng, restarts, warm, effort)
 
 
 def _kernel(kernel: Any) -> Any:
