@@ -1,7 +1,7 @@
 """What was asked of a simulator and what came back."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, overload
 
@@ -94,6 +94,21 @@ class Evaluation:
     noise_std: Array | None = None
     #: (runs, dim, names) in the user's units, NaN where the simulator did not say.
     gradient: Array | None = None
+
+    def rows(self, chosen: Array | slice) -> "Evaluation":
+        """Some of its runs, with their share of the cost."""
+        ok = self.ok[chosen]
+        share = len(ok) / len(self.ok)
+        return replace(
+            self,
+            request=replace(self.request, values=self.request.values[chosen], cost=self.request.cost * share),
+            outputs=self.outputs[chosen],
+            cost=self.cost * share,
+            ok=ok,
+            failure=None if ok.all() else self.failure,
+            noise_std=None if self.noise_std is None else self.noise_std[chosen],
+            gradient=None if self.gradient is None else self.gradient[chosen],
+        )
 
     def select(self, names: Sequence[str], array: Array | None = None) -> Array:
         """The columns `names` of `array` (the outputs by default), NaN where this evaluation lacks one."""

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -13,6 +12,7 @@ from mfbo.cli.tables import Table, keywords_of
 from mfbo.fidelities import MEASURED
 from mfbo.simulators import Simulator
 from mfbo.simulators.command import Command
+from mfbo.simulators.simulator import NamedFunction, by_hand
 from mfbo.simulators.umbridge import UMBridge
 
 SHARED = ("costs", "target", "ordered", "stochastic", "vectorized", "noise", "version")
@@ -25,10 +25,6 @@ KINDS = {
 LEVEL_KEYS = list(dict.fromkeys(key for keys in KINDS.values() for key in keys))
 #: Tables that a level adds to, rather than replaces.
 MERGED = ("settings", "config", "environment", "templates")
-
-
-def by_hand(*_: Any, **__: Any) -> Any:
-    raise NotImplementedError("This level's runs are made by hand.")
 
 
 def read_simulator(document: Table, store: Path) -> Simulator:
@@ -80,7 +76,9 @@ def _level(shared: Table, own: Table | None, store: Path, name: str | None = Non
         if kind == "url":
             return UMBridge(**keywords)
         if kind == "function":
-            return partial(_function(keywords["function"], shared.path.parent), **keywords.get("settings", {}))
+            level = NamedFunction(_function(keywords["function"], shared.path.parent), **keywords.get("settings", {}))
+            level.name = keywords["function"]
+            return level
         keywords["settings"] = ({} if name is None else {"fidelity": name}) | keywords.get("settings", {})
         keywords.setdefault("folder", store.with_name(f"{store.stem}-runs"))
         return Command(**keywords, here=shared.path.parent)

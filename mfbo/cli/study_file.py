@@ -8,11 +8,12 @@ from mfbo import checks, models, tasks
 from mfbo.cli import expressions
 from mfbo.cli.files import read_toml, store_of
 from mfbo.cli.inputs import read_data, read_distribution, read_space
-from mfbo.cli.simulator import by_hand, read_simulator
+from mfbo.cli.simulator import read_simulator
 from mfbo.cli.tables import Table, keywords_of
 from mfbo.loop import Loop
 from mfbo.loop.archive import problem_of
 from mfbo.loop.stored import read_store
+from mfbo.simulators.simulator import by_hand
 from mfbo.store import StoreError
 from mfbo.store.database import read_notes, reading
 from mfbo.store.differences import contradictions

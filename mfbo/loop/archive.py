@@ -1,47 +1,48 @@
 """What a loop keeps in its store, and how it resumes from it."""
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from mfbo.loop.ledger import Ledger
-from mfbo.simulators.external import externals
-from mfbo.simulators.simulator import Simulator
+from mfbo.records import Evaluation, Request
 from mfbo.space import Pool
+from mfbo.space.described import sketch_distributions
+from mfbo.space.region import Region
 from mfbo.store import StoreError
+from mfbo.store.database import to_json
+from mfbo.store.differences import contradictions
 from mfbo.store.writer import Writer
 from mfbo.tasks.base import Task
 from mfbo.tasks.study import Study
 
 
 class Archive(Writer):
-    def identify(self, task: Task, setup: Study, version: Any, seeded: bool) -> Study:
+    def check_problem(self, task: Task, setup: Study, seeded: bool) -> Study:
         """Refuse another problem's store. Returns `setup`, with the stored seed unless it was `seeded`."""
-        seed = setup.seed if seeded else self.notes.get("problem", {}).get("seed", setup.seed)
-        self.check(problem_of(task, setup) | {"version": _plain(version), "seed": seed})
+        stored = self.notes.get("problem", {})
+        seed = setup.seed if seeded else stored.get("seed", setup.seed)
+        problem = problem_of(task, setup) | {"seed": seed}
+        if differing := contradictions(stored, problem):
+            remedy = "Undo the change to resume" if self.holds_success() else "It has no successful run: delete it"
+            raise StoreError(
+                f"The store {self.path} was made for another problem, and is left as it was: {differing}. "
+                f"{remedy}, or give this study another store."
+            )
+        self.note(problem=json.loads(to_json(problem)) | stored)
         return replace(setup, seed=seed)
 
-    def identify_simulator(self, simulator: Simulator) -> None:
-        """A Python function is known only by its version; an external level also by its fingerprint."""
-        version = self.notes["problem"]["version"]
-        if simulator.version is not None and _plain(simulator.version) != version:
-            raise StoreError(
-                f"The simulator has version={simulator.version!r}, but the loop and its store have {version!r}. "
-                "Give Loop the simulator in place of its costs, or the same version=."
-            )
-        self.check({"command": {name: level.fingerprint() for name, level in externals(simulator).items()}})
-
-    def resume(self, setup: Study) -> Ledger:
-        runs, ledger = self.load(setup.space, setup.fidelities), Ledger()
-        for request in runs.requests:
-            ledger.add_request(request, None)
-        for evaluation in runs.evaluations:
-            ledger.add_evaluation(evaluation)
+    def resume(self, setup: Study) -> tuple[Ledger, list[Evaluation]]:
+        """The study's own runs, and those that it was last given."""
+        runs = self.load(setup.space, setup.fidelities)
+        ledger = Ledger.of(runs.requests, runs.evaluations, runs.controls)
         ledger.memory = memory_for(setup, self.notes)
         if isinstance(setup.space, Pool) and "labels" not in self.notes:
             self.note(labels=[_plain(label) for label in setup.space.frame.index.tolist()])
-        self.give(setup.given)
         self.note(
             budget=setup.budget,
             model=_model(setup),
@@ -50,11 +51,26 @@ class Archive(Writer):
             stochastic=setup.stochastic,
             vectorized=setup.vectorized,
         )
-        return ledger
+        return ledger, runs.given
+
+    def note_forbidden(self, task: Any, setup: Study, requests: Iterable[Request]) -> None:
+        """A store cannot hold input constraints, so it lists the runs at the target that they rule out, by id."""
+        if not hasattr(task, "input_constraints"):
+            return
+        region, forbidden = Region(setup.space, task.input_constraints), {}
+        for request in requests if region.constraints or isinstance(setup.space, Pool) else ():
+            if request.level == setup.fidelities.target and not (allowed := region.allows(request.values)).all():
+                forbidden[str(request.id)] = np.flatnonzero(~allowed).tolist()
+        self.note(forbidden=forbidden, constrained=bool(region.constraints))
 
 
 def problem_of(task: Task, setup: Study) -> dict[str, Any]:
-    return {"task": task.describe(), "space": setup.space.describe(), "levels": setup.fidelities.describe()}
+    return {
+        "task": task.describe(),
+        "space": setup.space.describe(),
+        "distributions": sketch_distributions(setup.space),
+        "levels": setup.fidelities.describe(),
+    }
 
 
 def memory_for(setup: Study, notes: Mapping[str, Any]) -> Any:
@@ -66,5 +82,5 @@ def _model(setup: Study) -> str:
     return re.sub(r" at 0x\w+", "", repr((setup.model, setup.noise)))
 
 
-def _plain(value: Any) -> Any:
-    return value if isinstance(value, str | int | float | None) else str(value)
+def _plain(label: Any) -> Any:
+    return label if isinstance(label, str | int | float | None) else str(label)

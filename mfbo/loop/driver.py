@@ -1,12 +1,12 @@
 """Keep the workers busy: ask whenever one is free, and tell each answer as it arrives."""
 
 import logging
-import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
-from mfbo.loop.watchdog import SimulatorError, Watchdog
+from mfbo.loop.books import Books
+from mfbo.loop.outages import CONTROL, Outages
+from mfbo.loop.watchdog import SimulatorError
 from mfbo.loop.workers import Workers
 from mfbo.records import Request
 from mfbo.simulators.answers import Answer
@@ -15,26 +15,24 @@ from mfbo.store import StoreError
 log = logging.getLogger("mfbo.loop")
 
 
-@dataclass(frozen=True)
 class Driver:
-    team: Workers
-    ask: Callable[[], Request | None]
-    tell: Callable[[Request, Answer], None]
-    watchdog: Watchdog
+    def __init__(self, team: Workers, books: Books) -> None:
+        self.team, self.books = team, books
+        self._outages = Outages(books, self._make_alone)
 
-    def drive(self, goes_on: Callable[[], bool]) -> bool:
-        """Run until nothing more is asked for (True), or `goes_on`, which is called after each run, says no (False)."""
-        team = self.team
+    def drive(self, goes_on: Callable[[], bool]) -> str | None:
+        """Run until nothing more is asked for, or `goes_on`, which is called after each run, says no. Returns why."""
+        team, books = self.team, self.books
+        self._outages.retry()
         try:
             # Every finished run is told before each proposal, and a Stop is final only with nothing in flight.
             while (started := len(team.running) < team.size and self._start()) or team.running:
                 for request, answer in team.collect(wait=not started or len(team.running) >= team.size):
-                    self.tell(request, answer)
-                    if self.watchdog.failed:
-                        self._check_simulator()
+                    self._tell(request, answer)
                     if not goes_on():
                         self._finish()
-                        return False
+                        return "the callback stopped it"
+                self._check_simulator()
         except StoreError:
             raise
         except Exception as error:
@@ -45,39 +43,45 @@ class Driver:
                 with suppress(Exception):
                     self._finish()
             raise
-        self.watchdog.check(ending=True)
-        return True
+        books.watchdog.check(ending=True)
+        remark = self._outages.ending()
+        return books.stop_reason and books.stop_reason + remark
 
     def salvage(self) -> None:
         """After an interruption, tell the runs that had already succeeded."""
         for request, answer in self.team.salvage():
             with suppress(StoreError):
-                self.tell(request, answer)
+                if request.origin != CONTROL:
+                    self._tell(request, answer)
 
     def _start(self) -> bool:
-        if (request := self.ask()) is not None:
+        if (request := self.books.ask(can_wait=True)) is not None:
             self.team.start(request)
         return request is not None
+
+    def _tell(self, request: Request, answer: Answer) -> None:
+        self.books.record(self.books.judge(request, answer))
 
     def _finish(self) -> None:
         while self.team.running:
             for request, answer in self.team.collect(wait=True):
-                self.tell(request, answer)
+                if request.origin != CONTROL:
+                    self._tell(request, answer)
+
+    def _make_alone(self, request: Request) -> Answer | None:
+        self.team.start(request)
+        answers = []
+        while self.team.running:
+            answers += [answer for _, answer in self.team.collect(wait=True)]
+        return answers[0] if answers else None
 
     def _check_simulator(self) -> None:
-        try:
-            self.watchdog.check()
-        except SimulatorError:
-            # Failures tend to come back first, so a run in flight may yet clear the level.
+        # Failures tend to come back first, so a run in flight may yet clear the simulator.
+        if self._outages.suspect():
             self._finish()
-            self.watchdog.check()
-
-
-class Turn:
-    """Lets one thread at a time ask or tell. Unlike a bare lock, it can be copied with its loop."""
-
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
-
-    def __reduce__(self) -> tuple:
-        return Turn, ()
+            self._outages.check()
+        try:
+            self.books.watchdog.check()
+        except SimulatorError:
+            self._finish()
+            self.books.watchdog.check()

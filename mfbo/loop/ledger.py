@@ -1,6 +1,7 @@
 """The loop's books: which runs are pending, which are done, and what they cost."""
 
 import logging
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -20,18 +21,47 @@ SEED_BATCH = 256
 
 
 class Ledger:
-    """Entries are only ever added."""
+    """Entries are only ever added, so that a snapshot needs no copy."""
 
     def __init__(self) -> None:
         self.requests: list[Request] = []
         self.pending: dict[int, Request] = {}
         self.evaluations: list[Evaluation] = []
+        self.controls: tuple[Evaluation, ...] = ()
         #: The ids of pending requests that nobody is working on.
         self.interrupted: list[int] = []
         self.memory: Any = None
         #: Runs asked for, pending ones included.
         self.runs = 0
         self._total, self._rounding = 0.0, 0.0
+        #: By id, the memory from which a request was chosen, while that may yet be taken back.
+        self._memories: dict[int, Any] = {}
+
+    @staticmethod
+    def of(requests: Sequence[Request], evaluations: Sequence[Evaluation], controls: Sequence[Evaluation]) -> "Ledger":
+        ledger = Ledger()
+        for request in requests:
+            ledger.add_request(request, None)
+        for evaluation in evaluations:
+            ledger.add_evaluation(evaluation)
+        for control in controls:
+            ledger.add_control(control)
+        return ledger
+
+    def without(self, ids: Collection[int]) -> "Ledger":
+        """As if the requests `ids` had not been answered.
+
+        Those at the end go altogether, since each was chosen in the light of the others' answers. Ids have no gaps,
+        so the rest are pending again.
+        """
+        end = len(self.requests)
+        while end - 1 in ids:
+            end -= 1
+        kept = [evaluation for evaluation in self.evaluations if evaluation.request.id not in ids]
+        ledger = Ledger.of(self.requests[:end], kept, self.controls)
+        ledger.memory = self._memories.get(end, self.memory)
+        ledger.interrupt()
+        return ledger
 
     @property
     def spent(self) -> float:
@@ -41,15 +71,28 @@ class Ledger:
         self.requests.append(request)
         self.pending[request.id] = request
         self.runs += len(request)
+        self._memories[request.id] = self.memory
         if memory is not None:
             self.memory = memory
 
     def add_evaluation(self, evaluation: Evaluation) -> None:
+        request = evaluation.request
         self.evaluations.append(evaluation)
-        del self.pending[evaluation.request.id]
+        del self.pending[request.id]
+        self.requests[request.id] = request
+        if evaluation.failure is None:
+            del self._memories[request.id]
+        self._charge(evaluation.cost)
+
+    def add_control(self, control: Evaluation) -> None:
+        self.controls += (control,)
+        self.runs += 1
+        self._charge(control.cost)
+
+    def _charge(self, cost: float) -> None:
         # Compensated, so that a million costs of 0.1 still add up to the budget.
-        total = self._total + evaluation.cost
-        self._rounding += (max(self._total, evaluation.cost) - total) + min(self._total, evaluation.cost)
+        total = self._total + cost
+        self._rounding += (max(self._total, cost) - total) + min(self._total, cost)
         self._total = total
 
     def interrupt(self) -> None:

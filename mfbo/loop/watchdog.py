@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mfbo.fidelities import Fidelities
+from mfbo.loop.streaks import code_level
 from mfbo.records import Evaluation, Failure
 
 #: A level whose first runs all raise a programming error is given up after this many.
@@ -38,9 +39,7 @@ class Watchdog:
         self.failed.clear()
 
     def note(self, evaluation: Evaluation) -> None:
-        level = evaluation.request.level
-        # The settings of a continuous fidelity share their code.
-        level = float(level == 1) if self.fidelities.continuous else level
+        level = code_level(evaluation.request.level, self.fidelities)
         if level in self.working:
             return
         if evaluation.ok.any():

@@ -27,7 +27,7 @@ def write_table(table: pd.DataFrame, file: TextIO, header: bool = True) -> None:
 
 def write_csv(stored: Stored, file: TextIO) -> None:
     """A row per run, with the columns of `Result.history`."""
-    evaluations = stored.study.everything
+    evaluations = [*stored.study.everything, *stored.study.controls]
     names = output_names(evaluations)
     for position, chunk in enumerate(_chunks(evaluations)):
         write_table(stored.history(chunk, names), file, header=position == 0)

@@ -44,18 +44,23 @@ def failure_of(error: BaseException) -> Failure:
     return Failure(f"{type(error).__name__}: {error}"[:2000], kind, "".join(traceback.format_exception(error))[-20000:])
 
 
+def seeds_of(request: Request) -> list[int]:
+    """They depend on the row and not on the level, so that blocks with one seed stay coupled across levels."""
+    if not request.block:
+        return [int(request.seed)]
+    return np.random.SeedSequence(request.seed).generate_state(len(request)).tolist()
+
+
 def simulate(simulator: Simulator, request: Request) -> Answer:
     """Make a request's runs. An `Exception` becomes a failure; any other `BaseException` passes through."""
     start = time.perf_counter()
     if simulator.vectorized:
         answer = _call(simulator, request, request.space.points(request.values), request.seed, len(request))
     else:
-        # Seeds depend on the row and not on the level, so that blocks with one seed stay coupled across levels.
-        seeds = np.random.SeedSequence(request.seed).generate_state(len(request)) if request.block else [request.seed]
         answer = _stack(
             [
-                _call(simulator, request, request.space.point(row), int(seed), None)
-                for row, seed in zip(request.values, seeds, strict=True)
+                _call(simulator, request, request.space.point(row), seed, None)
+                for row, seed in zip(request.values, seeds_of(request), strict=True)
             ]
         )
     return replace(answer, seconds=time.perf_counter() - start)

@@ -4,6 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -57,7 +58,15 @@ class External(ABC):
 
     @abstractmethod
     def fingerprint(self) -> dict[str, Any]:
-        """What decides its answers, in JSON's types. A store refuses a level with another."""
+        """What decides its answers, in JSON's types. A store keeps digests of it, and refuses a level with another."""
+
+    def named_files(self) -> tuple[dict[str, Path], dict[str, Path]]:
+        """By name, the files and folders that it certainly only reads, and the other files that it names."""
+        return {}, {}
+
+    def given_texts(self) -> dict[str, Any]:
+        """What it was set up with that may be secret, and so must be taken out of a failure's text."""
+        return {"config": self.fingerprint().get("config")}
 
     def check(self, space: Space, simulator: Simulator) -> None:
         """Raise what would make every run fail, before anything is spent."""

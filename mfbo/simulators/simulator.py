@@ -1,6 +1,7 @@
 """A simulator: its levels, their costs, and how to call them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,8 @@ class Simulator:
     noise
         "auto" (inferred), False (none), a standard deviation for all levels or for each, or a dict of these by output.
     version
-        Change it when you edit the simulator, so that a store does not mix old runs with new.
+        A store refuses a simulator whose settings, code or files have changed. A version is your word on the last
+        two: while it stays the same they are not compared, and another version is another simulator.
     """
 
     def __init__(
@@ -76,6 +78,17 @@ class Simulator:
         if fidelity is None or not self.fidelities.continuous:
             fidelity = self.fidelities.label(self.fidelities.level(fidelity))
         return self.function(x, fidelity, **keywords) if self.function else self.functions[fidelity](x, **keywords)
+
+
+class NamedFunction(partial):
+    """A function with its settings, chosen by a `name` that is itself one of them."""
+
+    name: str
+
+
+def by_hand(*_: Any, **__: Any) -> Any:
+    """Stands for a level that has no code, since its runs are asked for and told."""
+    raise NotImplementedError("This level's runs are made by hand.")
 
 
 def _functions(levels: Any) -> dict[Any, Callable[..., Any]]:

@@ -3,11 +3,30 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from scipy import stats
 
 from mfbo import checks
 from mfbo.space.space import Space
 from mfbo.space.variables import Categorical, Distribution, Fixed, Integer, Real, Variable
+
+#: Where a distribution is sketched: evenly, and far into each tail. Stores hold the result, so these stay as they are.
+PROBABILITIES = np.concatenate([[1e-6, 1e-4, 1e-3], (np.arange(31) + 0.5) / 31, [1 - 1e-3, 1 - 1e-4, 1 - 1e-6]])
+
+
+def sketch_distributions(space: Space) -> dict[str, dict[str, list[float]]]:
+    """By input, what tells apart the distributions that a name and parameters do not define, such as histograms."""
+    sketches = {}
+    for name, variable in zip(space.names, space.variables, strict=True):
+        if isinstance(variable, Distribution) and not _is_scipys(variable.law.dist):
+            quantiles = variable.from_unit(PROBABILITIES)
+            # A discrete one may have other masses at the same quantiles.
+            sketches[name] = {"quantiles": quantiles.tolist(), "below": variable.to_unit(quantiles).tolist()}
+    return sketches
+
+
+def _is_scipys(family: Any) -> bool:
+    return type(family) is type(getattr(stats, str(family.name), None))
 
 
 def _distribution(name: str, args: Any = (), keywords: Any = None) -> Distribution:

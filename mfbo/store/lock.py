@@ -11,7 +11,7 @@ import weakref
 from contextlib import closing, suppress
 from pathlib import Path
 
-from mfbo.store.database import connect, error_code
+from mfbo.store.database import check_locking, connect, error_code
 
 
 class Lock:
@@ -21,7 +21,7 @@ class Lock:
 
     def acquire(self, patience: float = 0.0) -> bool:
         """Whether the lock was taken within `patience` seconds."""
-        deadline = time.monotonic() + patience
+        deadline, waited = time.monotonic() + patience, False
         while True:
             before = self._identity()
             connection = connect(self.path, "rwc", patience=0.1)
@@ -30,6 +30,9 @@ class Lock:
                 connection.execute("BEGIN EXCLUSIVE")
             except sqlite3.OperationalError as error:
                 connection.close()
+                if not waited:
+                    check_locking(self.path.parent, error)
+                waited = True
                 if error_code(error) == "BUSY":
                     if time.monotonic() > deadline:
                         return False

@@ -3,9 +3,11 @@
 import json
 import sqlite3
 import time
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,25 @@ import numpy as np
 from mfbo.arrays import Array
 from mfbo.records import Evaluation, Failure, Request
 from mfbo.space import Space
-from mfbo.store.database import to_json
+from mfbo.store import database
+from mfbo.store.database import FIRST_CONTROL, to_json
+from mfbo.store.redaction import redact
 
-ADD_REQUEST = f"INSERT OR IGNORE INTO requests VALUES ({', '.join('?' * 11)})"
-ADD_RESULT = f"INSERT OR IGNORE INTO results VALUES ({', '.join('?' * 14)})"
+ADD_REQUEST = f"INSERT OR IGNORE INTO requests VALUES ({', '.join('?' * 12)})"
+ADD_RESULT = f"INSERT OR IGNORE INTO results VALUES ({', '.join('?' * 15)})"
+
+#: The rows of the requests by id, and of the results in the order they were told, without their checksums.
+Rows = tuple[list[tuple], list[tuple]]
+
+
+def checksum(row: tuple) -> int:
+    # SQLite does not keep the sign of a zero.
+    plain = [cell + 0.0 if isinstance(cell, float) else cell for cell in row if not isinstance(cell, bytes)]
+    total = zlib.crc32(to_json(plain).encode())
+    for cell in row:
+        if isinstance(cell, bytes):
+            total = zlib.crc32(cell, total)
+    return total
 
 
 def _blob(array: Array | None) -> bytes | None:
@@ -32,9 +49,9 @@ def _text(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def request_row(request: Request) -> tuple:
-    return (
-        request.id,
+def request_row(key: int, request: Request) -> tuple:
+    row = (
+        key,
         time.time(),
         float(request.level),
         json.dumps(request.fidelity if isinstance(request.fidelity, str | int | float) else repr(request.fidelity)),
@@ -46,17 +63,18 @@ def request_row(request: Request) -> tuple:
         None if request.tag is None else to_json(request.tag),
         _blob(request.values),
     )
+    return *row, checksum(row)
 
 
-def result_row(evaluation: Evaluation, position: int) -> tuple:
+def result_row(key: int, evaluation: Evaluation, position: int) -> tuple:
     failure = evaluation.failure
-    return (
-        evaluation.request.id,
+    row = (
+        key,
         position,
         time.time(),
         len(evaluation.ok) - int(np.count_nonzero(evaluation.ok)),
         float(evaluation.cost),
-        evaluation.seconds,
+        None if evaluation.seconds is None else float(evaluation.seconds),
         *((failure.kind, _text(failure.reason), _text(failure.traceback)) if failure else (None, None, None)),
         to_json(evaluation.names),
         np.packbits(evaluation.ok).tobytes(),
@@ -64,6 +82,7 @@ def result_row(evaluation: Evaluation, position: int) -> tuple:
         _blob(evaluation.noise_std),
         _blob(evaluation.gradient),
     )
+    return *row, checksum(row)
 
 
 @dataclass(frozen=True)
@@ -76,21 +95,44 @@ class Runs:
     evaluations: list[Evaluation]
     #: From `data=`.
     given: list[Evaluation]
+    controls: list[Evaluation]
 
 
-def fetch(connection: sqlite3.Connection) -> tuple[list[tuple], list[tuple]]:
-    return (
-        connection.execute("SELECT * FROM requests ORDER BY id").fetchall(),
-        sorted(connection.execute("SELECT * FROM results"), key=lambda row: row[1]),
-    )
+def fetch(connection: sqlite3.Connection, path: Path) -> Rows:
+    """Every row, as today's format has it. A damaged store is refused."""
+    database.check_structure(connection, path)
+    requests = connection.execute("SELECT * FROM requests ORDER BY id").fetchall()
+    results = connection.execute("SELECT * FROM results").fetchall()
+    if database.format_of(connection) == 1:
+        results = [(*row[:7], *(text and redact(text) for text in row[7:9]), *row[9:]) for row in results]
+    else:
+        for row in [*requests, *results]:
+            if checksum(row[:-1]) != row[-1]:
+                raise database.damaged(path, f"run {row[0]} is not as it was written")
+        requests, results = [row[:-1] for row in requests], [row[:-1] for row in results]
+    keys = {row[0] for row in requests}
+    own = [key for key in keys if 0 <= key < FIRST_CONTROL]
+    if max(own, default=-1) >= len(own) or not keys.issuperset(row[0] for row in results):
+        raise database.damaged(path, "some of its runs are missing")
+    return requests, sorted(results, key=lambda row: row[1])
 
 
-def decode(rows: tuple[list[tuple], list[tuple]], space: Space, label: Callable[[float], Any] | None = None) -> Runs:
+def upgrade(connection: sqlite3.Connection, path: Path) -> None:
+    """Turn format 1 into format 2."""
+    requests, results = fetch(connection, path)
+    for table, statement, found in (("requests", ADD_REQUEST, requests), ("results", ADD_RESULT, results)):
+        connection.execute(f"DELETE FROM {table}")
+        connection.execute(f"ALTER TABLE {table} ADD COLUMN checksum INTEGER")
+        connection.executemany(statement, ((*row, checksum(row)) for row in found))
+    connection.execute("PRAGMA user_version = 2")
+
+
+def decode(rows: Rows, space: Space, label: Callable[[float], Any] | None = None) -> Runs:
     """The runs in fetched `rows`. `label` gives a level's fidelity, in place of the stored one."""
     parse = cache(json.loads)
     requests = {
         key: Request(
-            key,
+            key if key < FIRST_CONTROL else json.loads(tag)["repeats"],
             space,
             _array(inputs, runs, -1),
             level,
@@ -103,11 +145,12 @@ def decode(rows: tuple[list[tuple], list[tuple]], space: Space, label: Callable[
         )
         for key, _, level, fidelity, runs, cost, seed, origin, block, tag, inputs in rows[0]
     }
-    evaluations = []
+    found = Runs([request for key, request in requests.items() if 0 <= key < FIRST_CONTROL], [], [], [])
     for key, _, _, _, cost, seconds, kind, reason, traceback, names, ok, outputs, noise_std, gradient in rows[1]:
         request, names = requests[key], tuple(parse(names))
         runs = len(request)
-        evaluations.append(
+        group = found.given if key < 0 else found.evaluations if key < FIRST_CONTROL else found.controls
+        group.append(
             Evaluation(
                 request,
                 names,
@@ -120,8 +163,4 @@ def decode(rows: tuple[list[tuple], list[tuple]], space: Space, label: Callable[
                 _array(gradient, runs, space.dim, len(names)),
             )
         )
-    return Runs(
-        [request for request in requests.values() if request.id >= 0],
-        [evaluation for evaluation in evaluations if evaluation.request.id >= 0],
-        [evaluation for evaluation in evaluations if evaluation.request.id < 0],
-    )
+    return found

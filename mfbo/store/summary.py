@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mfbo.store.database import read_notes, reading
+from mfbo.store.database import FIRST_CONTROL, read_notes, reading
 from mfbo.store.lock import Lock
+from mfbo.store.redaction import redact
 
 
 @dataclass(frozen=True)
@@ -51,14 +52,15 @@ def summarise(path: Path) -> Summary:
         (given,) = connection.execute("SELECT total(runs) FROM requests WHERE id < 0").fetchone()
         pending = connection.execute("SELECT id FROM requests WHERE id NOT IN (SELECT id FROM results)").fetchall()
         failures = connection.execute(
-            "SELECT id, reason FROM results WHERE failed AND id >= 0 ORDER BY id DESC LIMIT 3"
+            "SELECT id, reason FROM results WHERE failed AND id >= 0 AND id < ? ORDER BY id DESC LIMIT 3",
+            (FIRST_CONTROL,),
         ).fetchall()
     return Summary(
         notes,
         [LevelTotals(json.loads(row[0]), int(row[1]), int(row[2]), int(row[3]), row[4]) for row in totals],
         int(given),
         [key for (key,) in pending],
-        failures[::-1],
+        [(key, redact(reason or "")) for key, reason in reversed(failures)],
         max((row[5] for row in totals if row[5]), default=None),
         Lock(path).is_held(),
     )

@@ -1,11 +1,10 @@
 """The one loop's hold on a store."""
 
 import gc
-import json
 import secrets
 import sqlite3
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,13 +13,12 @@ from mfbo.fidelities import Fidelities
 from mfbo.records import Evaluation, Request
 from mfbo.space import Space
 from mfbo.store import database, rows
-from mfbo.store.database import StoreError, explained, to_json
-from mfbo.store.differences import contradictions
+from mfbo.store.database import FIRST_CONTROL, StoreError, explained, to_json
 from mfbo.store.lock import Lock
 
 
 class Writer:
-    """Opening takes the lock and reads `notes`; the file is neither made nor changed before the first `save`."""
+    """Opening takes the lock and reads the store; the file is neither made nor changed before the first `save`."""
 
     def __init__(self, store: Any) -> None:
         self.path: Path = database.as_path(store)
@@ -28,7 +26,11 @@ class Writer:
         self.notes: dict[str, Any] = {}
         self._unsaved: dict[str, Any] = {}
         self._given: Sequence[Evaluation] | None = None
-        self._requests = self._results = 0
+        #: How many requests, results and control runs are saved, and the last result's position.
+        self._requests = self._results = self._controls = self._position = 0
+        #: The ids whose saved rows no longer hold.
+        self._revised: set[int] = set()
+        self._fetched: rows.Rows = [], []
         self._lock = Lock(self.path)
         self._connection: sqlite3.Connection | None = None
         self._token, self._last_token = secrets.token_hex(8), ""
@@ -37,9 +39,12 @@ class Writer:
             if self.path.exists():
                 with explained(self.path, "read"):
                     connection = self._connect()
+                    connection.execute("BEGIN")
                     if database.holds_study(connection, self.path):
+                        self._fetched = rows.fetch(connection, self.path)
                         self.notes = database.read_notes(connection)
                         (self._last_token,) = connection.execute("SELECT token FROM writer").fetchone()
+                    connection.rollback()
         except BaseException:
             self.close()
             raise
@@ -69,29 +74,27 @@ class Writer:
         self._lock.release()
         self._connection, self.locked = None, False
 
-    def check(self, problem: Mapping[str, Any]) -> None:
-        """Refuse a `problem` that contradicts the stored one, and note what it adds to it."""
-        stored = self.notes.get("problem", {})
-        if differing := contradictions(stored, problem):
-            with explained(self.path, "read"):
-                worth = self._connect().execute(
-                    "SELECT 1 FROM results JOIN requests USING (id) WHERE failed < runs AND id >= 0 LIMIT 1"
-                )
-                remedy = "Undo the change to resume" if worth.fetchall() else "It has no successful run: delete it"
-            raise StoreError(
-                f"The store {self.path} was made for another problem, and is left as it was: {differing}. "
-                f"{remedy}, or give this study another store."
-            )
-        self.note(problem=stored | json.loads(to_json(problem)))
-
     def load(self, space: Space, fidelities: Fidelities) -> rows.Runs:
-        if not self._last_token:
-            return rows.Runs([], [], [])
-        with explained(self.path, "read"):
-            fetched = rows.fetch(self._connect())
-        runs = rows.decode(fetched, space, fidelities.label)
-        self._requests, self._results = len(runs.requests), len(runs.evaluations)
+        """The runs that the store held when it was opened. It is called once."""
+        runs = rows.decode(self._fetched, space, fidelities.label)
+        self._requests, self._results, self._controls = len(runs.requests), len(runs.evaluations), len(runs.controls)
+        self._position = max((row[1] for row in self._fetched[1]), default=0)
+        self._fetched = [], []
         return runs
+
+    def working_levels(self) -> set[float]:
+        """The levels at which one of the study's own runs has succeeded."""
+        if not self._last_token:
+            return set()
+        query = "SELECT DISTINCT level FROM results JOIN requests USING (id) WHERE failed < runs AND id >= 0"
+        with explained(self.path, "read"):
+            return {level for (level,) in self._connect().execute(query)}
+
+    def holds_success(self) -> bool:
+        """Whether any run is worth keeping, given ones included."""
+        with explained(self.path, "read"):
+            query = "SELECT 1 FROM results JOIN requests USING (id) WHERE failed < runs LIMIT 1"
+            return bool(self._connect().execute(query).fetchall())
 
     def note(self, **notes: Any) -> None:
         """Keep `notes` with the next commit."""
@@ -99,26 +102,31 @@ class Writer:
         self._unsaved |= notes
 
     def give(self, given: Sequence[Evaluation]) -> None:
-        """Keep the runs from `data=` with the next commit, for readers, in place of any earlier ones."""
+        """Keep the free runs with the next commit, in place of any earlier ones."""
         self._given = given
 
-    def save(self, requests: Sequence[Request], evaluations: Sequence[Evaluation]) -> None:
-        """Commit whatever is new in these two growing lists. After an error, it may be tried again."""
-        if (
-            (len(requests), len(evaluations)) == (self._requests, self._results)
-            and not self._unsaved
-            and self._given is None
-        ):
+    def revise(self, ids: Iterable[int]) -> None:
+        """Say that these requests have changed, or have left the lists that `save` gets, or their results have."""
+        self._revised.update(ids)
+
+    def save(
+        self, requests: Sequence[Request], evaluations: Sequence[Evaluation], controls: Sequence[Evaluation] = ()
+    ) -> None:
+        """Commit whatever is new in these growing lists. After an error, it may be tried again."""
+        counts = len(requests), len(evaluations), len(controls)
+        unchanged = counts == (self._requests, self._results, self._controls)
+        if unchanged and not self._unsaved and not self._revised and self._given is None:
             return
         with explained(self.path, "written"):
             connection = self._connect()
             try:
-                self._begin(connection)
+                upgraded = self._begin(connection)
+                self._write_runs(connection, requests, evaluations)
+                self._add(connection, enumerate(controls[self._controls :], FIRST_CONTROL + self._controls))
                 if self._given is not None:
                     connection.execute("DELETE FROM requests WHERE id < 0")
                     connection.execute("DELETE FROM results WHERE id < 0")
-                    _add(connection, [block.request for block in self._given], self._given, -len(self._given))
-                _add(connection, requests[self._requests :], evaluations[self._results :], self._results)
+                    self._add(connection, ((block.request.id, block) for block in self._given))
                 notes = [(name, to_json(value)) for name, value in self._unsaved.items()]
                 connection.executemany("INSERT OR REPLACE INTO notes VALUES (?, ?)", notes)
                 connection.execute("COMMIT")
@@ -126,22 +134,48 @@ class Writer:
                 with suppress(sqlite3.Error):
                     connection.rollback()
                 raise
-        self._requests, self._results, self._last_token = len(requests), len(evaluations), self._token
-        self._unsaved, self._given = {}, None
+        self._requests, self._results, self._controls = counts
+        self._unsaved, self._given, self._revised, self._last_token = {}, None, set(), self._token
+        if upgraded:
+            # Format 1 held settings in clear, and free pages may still have them.
+            with suppress(sqlite3.Error):
+                connection.execute("VACUUM")
 
-    def _begin(self, connection: sqlite3.Connection) -> None:
+    def _begin(self, connection: sqlite3.Connection) -> bool:
+        """Start a transaction on a store of today's format. Returns whether it had an older one."""
         connection.execute("BEGIN IMMEDIATE")
         if not self._last_token and not database.holds_study(connection, self.path):
             database.create(connection)
         (token,) = connection.execute("SELECT token FROM writer").fetchone()
         if token not in (self._token, self._last_token):
             raise StoreError(f"Another loop has written to the store {self.path}. Make a new Loop to resume from it.")
-        if token != self._token:
-            connection.execute("UPDATE writer SET token = ?", (self._token,))
+        if token == self._token:
+            return False
+        connection.execute("UPDATE writer SET token = ?", (self._token,))
+        if outdated := database.format_of(connection) < database.FORMAT:
+            rows.upgrade(connection, self.path)
+        return outdated
 
+    def _write_runs(
+        self, connection: sqlite3.Connection, requests: Sequence[Request], evaluations: Sequence[Evaluation]
+    ) -> None:
+        asked, told = requests[self._requests :], evaluations[self._results :]
+        if self._revised:
+            kept = []
+            for table in ("requests", "results"):
+                connection.executemany(f"DELETE FROM {table} WHERE id = ?", [(key,) for key in self._revised])
+                kept.append({key for (key,) in connection.execute(f"SELECT id FROM {table}")})
+            asked = [request for request in requests if request.id not in kept[0]]
+            told = [evaluation for evaluation in evaluations if evaluation.request.id not in kept[1]]
+        connection.executemany(rows.ADD_REQUEST, (rows.request_row(request.id, request) for request in asked))
+        for evaluation in told:
+            self._add_result(connection, evaluation.request.id, evaluation)
 
-def _add(
-    connection: sqlite3.Connection, requests: Sequence[Request], evaluations: Sequence[Evaluation], position: int
-) -> None:
-    connection.executemany(rows.ADD_REQUEST, map(rows.request_row, requests))
-    connection.executemany(rows.ADD_RESULT, (rows.result_row(e, j) for j, e in enumerate(evaluations, position)))
+    def _add(self, connection: sqlite3.Connection, evaluations: Iterable[tuple[int, Evaluation]]) -> None:
+        for key, evaluation in evaluations:
+            connection.execute(rows.ADD_REQUEST, rows.request_row(key, evaluation.request))
+            self._add_result(connection, key, evaluation)
+
+    def _add_result(self, connection: sqlite3.Connection, key: int, evaluation: Evaluation) -> None:
+        self._position += 1
+        connection.execute(rows.ADD_RESULT, rows.result_row(key, evaluation, self._position))

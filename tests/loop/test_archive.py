@@ -134,8 +134,8 @@ def solver(*extra):
         ({"task": mfbo.tasks.Maximize()}, "'min'.*'max'"),
         ({"version": 2}, "version was None, and is now 2"),
         ({"seed": 1}, "seed was 0"),
-        ({"costs": solver("-n")}, "command.a.arguments"),
-        ({"costs": mfbo.Simulator({"a": sum}, 1)}, "command"),
+        ({"costs": solver("-n")}, "the setting arguments"),
+        ({"costs": mfbo.Simulator({"a": sum}, 1)}, "kind of level"),
     ],
 )
 def test_another_problem_is_refused_by_name_and_the_store_is_untouched(store, change, named):
@@ -214,7 +214,7 @@ def test_a_full_disk_stops_the_study_and_loses_nothing(sweep, store, monkeypatch
 
 
 def test_a_read_only_store_stops_the_study_before_any_run(sweep, store, monkeypatch):
-    sweep(budget=2, store=store).run()
+    sweep(Counted(), 2, store=store).run()
     connect, function = database.connect, Counted()
     monkeypatch.setattr(database, "connect", lambda path, *_: connect(path, "ro"))
     with pytest.raises(mfbo.StoreError, match="read-only"):
@@ -230,10 +230,10 @@ def test_without_a_store_the_runs_so_far_are_within_reach(sweep):
         assert len(mfbo.last_result().history) == 3
 
 
-def test_failures_are_forgiven_once_the_simulator_is_mended(sweep, store):
+def test_failures_are_taken_back_once_the_simulator_is_mended(sweep, store):
     with pytest.raises(mfbo.SimulatorError):
         sweep(lambda x: x.typo, store=store).run()
-    assert sweep(store=store).run().history["run_status"].tolist() == ["failed"] * 2 + ["ok"] * 4
+    assert sweep(store=store).run().history["run_status"].tolist() == ["ok"] * 6
 
 
 def test_a_reader_sees_a_pool_s_labels_and_the_given_runs(sweep, store):

@@ -20,6 +20,7 @@ import pandas as pd
 
 from mfbo import checks
 from mfbo.simulators.command import placeholders
+from mfbo.simulators.command.files import SHELLS, files_in, is_program
 from mfbo.simulators.command.outputs import OUTPUTS, as_sources, inside, read_outputs
 from mfbo.simulators.command.process import STDERR, STDOUT, run_program, tail
 from mfbo.simulators.external import (
@@ -35,8 +36,6 @@ from mfbo.simulators.simulator import Simulator
 from mfbo.space import Space
 
 INPUTS = "inputs.json"
-PROGRAMS = (".exe", ".x", ".py", ".sh", ".jl", ".r", ".m", ".pl", ".js", ".rb", ".lua", ".jar", ".ps1")
-SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "cmd", "powershell", "pwsh")
 OPERATORS = ("|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1", "&>")
 #: With fewer free bytes than this, a failed run is blamed on the disk.
 FULL = 2**16
@@ -151,6 +150,24 @@ class Command(External):
             "noise_std": self.noise_std,
         }
 
+    def named_files(self) -> tuple[dict[str, Path], dict[str, Path]]:
+        values = self._constants | self.settings
+        arguments = [placeholders.fill(text, values) for text in self.arguments]
+        # A program that is missing is reported by `check`, and one that an input chooses is not known yet.
+        with suppress(ValueError):
+            arguments = self._resolved(values)
+        texts = [placeholders.fill(text, values) for _, text in self._texts()]
+        named = files_in([*arguments, *texts, *map(str, self.settings.values())], self.here)
+        programs = {name: path for name, path in named.items() if is_program(path)}
+        copied = {source.name: source for source in self.files}
+        return programs | copied, {name: path for name, path in named.items() if name not in programs}
+
+    def given_texts(self) -> dict[str, Any]:
+        options = (re.fullmatch(r"-+([\w-]+)[= ](.+)", text) for text in map(" ".join, pairwise(["", *self.arguments])))
+        joined = (re.fullmatch(r"-*([\w-]+)=(.+)", text) for text in self.arguments)
+        arguments = {match[1]: match[2] for match in [*options, *joined] if match}
+        return {"settings": self.settings, "environment": self.environment, "arguments": arguments}
+
     def check(self, space: Space, simulator: Simulator) -> None:
         super().check(space, simulator)
         x = space.point(space.from_unit(np.full((1, space.dim), 0.5))[0])
@@ -192,7 +209,7 @@ class Command(External):
             if not own.intersection([Path(argument).as_posix(), *Path(argument).parts[:1]]):
                 if position == 0:
                     argument = self._program(argument)
-                elif argument == written and _is_program(self.here / argument):
+                elif argument == written and is_program(self.here / argument):
                     argument = str(self.here / argument)
             resolved.append(argument)
         return resolved
@@ -300,11 +317,6 @@ def _refuse_shell(arguments: Sequence[str], names: Collection[str]) -> None:
                     f"The command puts {{{name}}} into a shell's script, where a value would be read as code. "
                     f"""Pass it as an argument: ["sh", "-c", 'solver "$1"', "sh", "{{{name}}}"]."""
                 )
-
-
-def _is_program(path: Path) -> bool:
-    # os.path forgives an argument that is too long to be a file's name.
-    return os.path.isfile(path) and (path.suffix.lower() in PROGRAMS if path.suffix else os.access(path, os.X_OK))
 
 
 def _json(values: Mapping[str, Any]) -> str:

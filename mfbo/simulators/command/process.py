@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from mfbo.simulators.external import CURRENT, RunError
+from mfbo.simulators.external import CURRENT, RunError, outage
 
 STDOUT, STDERR = "stdout.log", "stderr.log"
 #: What is kept of a log that passed its limit, in bytes.
@@ -45,6 +45,8 @@ def run_program(
             )
         case "exit":
             raise RunError(f"The program ended with exit code {verdict['code']}.")
+        case "signalled":
+            outage(f"The run was stopped from outside by {verdict['signal']}, so what it wrote is not its answer.")
         case "timeout":
             raise RunError(f"The program was stopped at its timeout of {timeout:g} seconds.")
         case "flood":

@@ -17,13 +17,19 @@ from typing import Any
 #: Seconds between asking processes to end, which lets a launcher cancel its job, and killing them.
 GRACE = 2.0
 PR_SET_CHILD_SUBREAPER = 36
+#: What schedulers send to every process of a job, to end it or to warn that they will.
+ENDING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
 
 
 def main() -> None:
     orders = json.loads(sys.stdin.buffer.readline())
-    # A scheduler signals every process of a job, and this one must stay to clean up.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: None)
+    # This process must stay to clean up, and to say that the program may not have finished its work.
+    received: list[str] = []
+    for name in ENDING:
+        # An ignored signal, as under nohup, stays ignored for the program too.
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
+            signal.signal(getattr(signal, name), lambda number, _: received.append(signal.Signals(number).name))
+    start = time.monotonic()
     adopting = _adopt_orphans()
     try:
         with open(orders["stdin"], "rb") as source, open(orders["stdout"], "wb") as output:
@@ -32,6 +38,14 @@ def main() -> None:
         verdict: dict[str, Any] = {"ended": "unstarted", "error": str(error)}
     else:
         verdict = _watch(program, orders)
+        if verdict["ended"] == "exit":
+            # The program may have had a signal a moment before this process gets it.
+            time.sleep(min((time.monotonic() - start) / 20, 1))
+            if received or verdict["code"] in (-signal.SIGINT, -signal.SIGTERM):
+                # If the study or its worker is being ended too, it should not live to hear of this.
+                time.sleep(1)
+            if received:
+                verdict = {"ended": "signalled", "signal": received[0]}
         if verdict["ended"] != "exit" or not adopting or _has_children():
             sys.path.append(orders["libraries"])
             _end_all(program)
@@ -64,9 +78,6 @@ def _watch(program: subprocess.Popen, orders: dict[str, Any]) -> dict[str, Any]:
             if os.stat(orders["stdout"]).st_size + os.fstat(2).st_size > orders["log_limit"]:
                 return {"ended": "flood"}
         if done:
-            if program.returncode in (-signal.SIGINT, -signal.SIGTERM):
-                # If the study is being ended too, it must not live to record this as a failure.
-                time.sleep(1)
             return {"ended": "abandoned" if program.returncode is None else "exit", "code": program.returncode}
         if time.monotonic() > deadline:
             return {"ended": "timeout"}

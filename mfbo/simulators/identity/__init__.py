@@ -1,0 +1,1 @@
+"""Know a simulator by its content, so that a store never mixes the runs of two."""
