@@ -9,8 +9,8 @@ import numpy as np
 
 from mfbo.acquisition.lookahead import TINY, look_ahead
 from mfbo.arrays import Array
+from mfbo.gp.posterior import Posterior
 from mfbo.models.kernel_means import Integral
-from mfbo.models.posterior import Posterior
 
 
 def variance_fall(posterior: Posterior, integral: Integral, x: Array, levels: Sequence[float], target: float) -> Array:

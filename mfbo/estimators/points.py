@@ -11,11 +11,6 @@ from mfbo.arrays import Array
 BITS = 52
 
 
-def sobol_points(dim: int, count: int, rng: np.random.Generator) -> Array:
-    """One scrambled net of `count` points, a power of two."""
-    return qmc.Sobol(dim, bits=BITS, rng=rng).random(count)
-
-
 class Points:
     """Independent points; or, with `replicates`, that many scrambled Sobol sequences that take turns.
 

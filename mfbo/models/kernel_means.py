@@ -1,11 +1,12 @@
 """Integrals of a posterior over the inputs' distribution.
 
 A squared-exponential kernel is a product over inputs, and each factor has a closed-form mean under a uniform, a normal
-or a discrete law. A Matérn kernel is a mixture of them, k(r) = E exp(-r² / 2s) with s ~ Gamma(nu, 1 / nu), so its
-means are the same closed forms summed over s. Anything else is averaged over Sobol points.
+or a discrete distribution. A Matérn kernel is a mixture of them, k(r) = E exp(-r² / 2s) with s ~ Gamma(nu, 1 / nu),
+so its means are the same closed forms summed over s. Anything else is averaged over Sobol points.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -15,9 +16,10 @@ from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 
 from mfbo.arrays import Array
-from mfbo.models.latents import Stationary
-from mfbo.models.linear_gp import LinearPosterior
-from mfbo.models.posterior import Posterior
+from mfbo.gp.exact import LinearPosterior
+from mfbo.gp.kernels import Latent, Stationary
+from mfbo.gp.posterior import Posterior
+from mfbo.gp.problem import LinearProblem
 from mfbo.space import Pool, Real, Space
 from mfbo.space.variables import Distribution, Variable
 
@@ -34,7 +36,7 @@ class NormalScores(Distribution):
         return 0.5 + SPREAD * special.ndtri(np.clip(self.law.cdf(values), 1e-15, 1 - 1e-15))[:, None]
 
 
-def _law(variable: Variable) -> str | None:
+def _family(variable: Variable) -> str | None:
     if isinstance(variable, Distribution) and hasattr(variable.law.dist, "pdf"):
         return "norm" if isinstance(variable, NormalScores) else variable.law.dist.name
     return "uniform" if isinstance(variable, Real) else None
@@ -42,17 +44,17 @@ def _law(variable: Variable) -> str | None:
 
 def with_normal_scores(space: Space) -> Space:
     """The same space, with each continuous input either uniform or normal in its features."""
-    if all(_law(variable) in ("uniform", "norm", None) for variable in space.variables):
+    if all(_family(variable) in ("uniform", "norm", None) for variable in space.variables):
         return space
     variables = [
-        NormalScores(v.law) if isinstance(v, Distribution) and _law(v) not in ("uniform", "norm", None) else v
+        NormalScores(v.law) if isinstance(v, Distribution) and _family(v) not in ("uniform", "norm", None) else v
         for v in space.variables
     ]
     return Space(dict(zip(space.names, variables, strict=True)), space.named)
 
 
 class Marginal(ABC):
-    """The law of one input's features, and the means of exp(-|x - X|² / 2 l²) under it for several l."""
+    """The distribution of one input's features, and the means of exp(-|x - X|² / 2 l²) under it for several l."""
 
     @abstractmethod
     def once(self, x: Array, lengths: Array) -> Array:
@@ -60,7 +62,7 @@ class Marginal(ABC):
 
     @abstractmethod
     def twice(self, lengths: Array) -> Array:
-        """(lengths,), with x drawn from the law too."""
+        """(lengths,), with x drawn from it too."""
 
 
 class Uniform(Marginal):
@@ -97,8 +99,8 @@ class Atoms(Marginal):
 
 
 def _marginal(variable: Variable) -> Marginal | None:
-    if (law := _law(variable)) is not None:
-        return {"uniform": Uniform(), "norm": Normal()}.get(law)
+    if (family := _family(variable)) is not None:
+        return {"uniform": Uniform(), "norm": Normal()}.get(family)
     if isinstance(variable, Distribution):
         low, high = variable.from_unit(np.array([0.0, 1.0]))
         if not high - low < MOST_ATOMS:
@@ -130,44 +132,78 @@ class Measure:
         self.space = space
 
     @cached_property
+    def columns(self) -> list[list[int]]:
+        """Each input's features."""
+        return [np.flatnonzero(self.space.owners == j).tolist() for j in range(self.space.dim)]
+
+    @cached_property
     def _marginals(self) -> list[Marginal] | None:
         if isinstance(self.space, Pool):
             return None
         marginals = [_marginal(self.space.variables[j]) for j in np.unique(self.space.owners)]
         return [marginal for marginal in marginals if marginal] if all(marginals) else None
 
-    def is_exact(self, posterior: Posterior) -> bool:
-        return (
-            type(posterior) is LinearPosterior
-            and all(type(latent) is Stationary for latent in posterior.problem.covariance.latents)
-            and self._marginals is not None
-        )
+    def is_exact(self, latents: Sequence[Latent]) -> bool:
+        """Whether `kernel_means` has closed forms for these kernels."""
+        return self._marginals is not None and all(type(latent) is Stationary for latent in latents)
+
+    def is_typical(self, values: Array) -> Array:
+        """(n,): whether each point lies in the space, with no input beyond a normal score of 4."""
+        if isinstance(self.space, Pool):
+            return np.ones(len(values), bool)
+        central = np.abs(with_normal_scores(self.space).features(values) - 0.5) <= 4 * SPREAD
+        return self.space.contains(values) & central.all(axis=1)
 
     def nodes(self, count: int, rng: np.random.Generator) -> Array:
         """The features of a scrambled net of `count` points, a power of two."""
         return self.space.features(self.space.from_unit(qmc.Sobol(self.space.dim, rng=rng).random(count)))
 
+    def paired_nodes(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Two independent nets, which also form a net side by side."""
+        unit = qmc.Sobol(2 * self.space.dim, bits=52, rng=rng).random(count)
+        first, second = (self.space.features(self.space.from_unit(half)) for half in np.hsplit(unit, 2))
+        return first, second
+
+    def wide_nodes(self, count: int, reach: float, rng: np.random.Generator) -> tuple[Array, Array]:
+        """A net spread so that a normal score of `reach` in one input is typical, and its importance weights."""
+        scale = np.sqrt(1 + reach**2 / self.space.dim)
+        scores = special.ndtri(qmc.Sobol(self.space.dim, bits=52, rng=rng).random(count))
+        weights = special.softmax((1 - scale**2) / 2 * (scores**2).sum(axis=1))
+        return self.space.features(self.space.from_unit(special.ndtr(scale * scores))), weights
+
+    def mean(self, posterior: Posterior, level: float, rng: np.random.Generator) -> float:
+        """The integral of a posterior's mean: exact, or else an unbiased estimate."""
+        if exact := self._exact(posterior, level):
+            return exact.mean
+        return float(posterior.mean(self.nodes(2048, rng), level).mean())
+
+    def kernel_means(self, latent: Latent, parameters: Array, x: Array | None) -> Array:
+        """(n,): a kernel's mean at `x`; or, without `x`, (1,) over both of its arguments."""
+        assert isinstance(latent, Stationary) and self._marginals is not None
+        multiples, weights = _mixture(latent.shape)
+        product = np.ones((1 if x is None else len(x), len(weights)))
+        for j, (marginal, length) in enumerate(zip(self._marginals, np.exp(parameters), strict=True)):
+            lengths = length * multiples
+            product *= marginal.twice(lengths) if x is None else marginal.once(x[:, latent.owners == j], lengths)
+        return product @ weights
+
     def latent_means(self, posterior: LinearPosterior, x: Array | None) -> Array:
-        """(n, latents): each latent kernel's mean at `x`; or, without `x`, (1, latents) over both of its arguments."""
-        covariance, columns = posterior.problem.covariance, []
-        for latent, part in zip(covariance.latents, covariance.parts, strict=True):
-            assert isinstance(latent, Stationary) and self._marginals is not None
-            multiples, weights = _mixture(latent.shape)
-            product = np.ones((1 if x is None else len(x), len(weights)))
-            for j, (marginal, length) in enumerate(zip(self._marginals, np.exp(posterior.kernel[part]), strict=True)):
-                lengths = length * multiples
-                product *= marginal.twice(lengths) if x is None else marginal.once(x[:, latent.owners == j], lengths)
-            columns.append(product @ weights)
-        return np.column_stack(columns)
+        """(n, latents): the `kernel_means` of each of a posterior's kernels."""
+        pairs = zip(posterior.problem.covariance.latents, posterior.problem.covariance.slices, strict=True)
+        return np.column_stack([self.kernel_means(latent, posterior.kernel[own], x) for latent, own in pairs])
+
+    def _exact(self, posterior: Posterior, level: float) -> "ExactIntegral | None":
+        if type(posterior) is not LinearPosterior or type(problem := posterior.problem) is not LinearProblem:
+            return None
+        closed = problem.slopes is None and self.is_exact(problem.covariance.latents)
+        return ExactIntegral(self, posterior, level) if closed else None
 
     def integral(self, posterior: Posterior, level: float, rng: np.random.Generator) -> "Integral":
-        if isinstance(posterior, LinearPosterior) and self.is_exact(posterior):
-            return ExactIntegral(self, posterior, level)
-        return SampledIntegral(self, posterior, level, rng)
+        return self._exact(posterior, level) or SampledIntegral(self, posterior, level, rng)
 
 
 class Integral(ABC):
-    """A posterior's belief about the expectation of one level."""
+    """A posterior's distribution of the expectation of one level."""
 
     #: The standard error of `mean` as a value for the integral of the posterior's mean.
     numerical_error: float = 0.0
@@ -193,14 +229,13 @@ class ExactIntegral(Integral):
         self.offset, self.scale = problem.scaling.at(level)
         self.loading = problem.covariance.weights(posterior.kernel, [level])[0]
         at_runs = problem.covariance.weights(posterior.kernel, problem.training.levels)
-        self.cross = (measure.latent_means(posterior, problem.training.x) * at_runs) @ self.loading
-        self.basis = problem.basis([level])
-        self.explained, self.trend = posterior.kriging.project(self.cross[:, None], self.basis.T)
+        cross = (measure.latent_means(posterior, problem.training.x) * at_runs) @ self.loading
+        basis = problem.basis(problem.training.x[:1], [level])
+        self._mean, self.explained, self.trend = posterior.kriging.project(cross[:, None], basis.T)
 
     @property
     def mean(self) -> float:
-        kriging = self.posterior.kriging
-        return float(self.offset + self.scale * (self.basis[0] @ kriging.coefficients + self.cross @ kriging.alpha))
+        return float(self.offset + self.scale * self._mean[0])
 
     @property
     def variance(self) -> float:
@@ -209,13 +244,12 @@ class ExactIntegral(Integral):
         return float(self.scale**2 * max(left, 1e-13 * prior))
 
     def covariance(self, x: Array, levels: list[float]) -> Array:
-        posterior, problem = self.posterior, self.posterior.problem
-        loadings = problem.covariance.weights(posterior.kernel, levels)
-        result = self.measure.latent_means(posterior, x) @ (loadings * self.loading).T
-        for k, cross in enumerate(posterior._cross(x, loadings)):
-            explained, trend = posterior.kriging.project(cross, problem.basis([levels[k]]).T)
-            result[:, k] += self.trend[:, 0] @ trend - self.explained[:, 0] @ explained
-        return result * self.scale * problem.scaling.at(levels)[1]
+        means = self.measure.latent_means(self.posterior, x) * self.loading
+        columns = [
+            means @ points.weights + self.trend[:, 0] @ points.trend - self.explained[:, 0] @ points.explained
+            for points in self.posterior.project(x, levels)
+        ]
+        return np.column_stack(columns) * self.scale * self.posterior.problem.scaling.at(levels)[1]
 
 
 class SampledIntegral(Integral):
@@ -228,7 +262,7 @@ class SampledIntegral(Integral):
     @cached_property
     def _means(self) -> Array:
         rng = np.random.default_rng(self.seed)
-        return np.array([self.posterior.mean(self.measure.nodes(2048, rng), self.level).mean() for _ in range(8)])
+        return np.array([self.measure.mean(self.posterior, self.level, rng) for _ in range(8)])
 
     @property
     def mean(self) -> float:

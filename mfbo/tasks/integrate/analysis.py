@@ -3,31 +3,32 @@
 import math
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from mfbo.arrays import Array
-from mfbo.estimators.grouped import Combination, Estimate, Group, combine, learn_weights
+from mfbo.estimators.errors import NOTHING, Estimate, unseen_jump
+from mfbo.estimators.grouped import Combination, Group, combine, learn_weights
 from mfbo.estimators.multilevel import Corrections
-from mfbo.models.kernel_means import Integral, Measure
-from mfbo.models.posterior import Posterior
+from mfbo.gp.posterior import Posterior
+from mfbo.models.smoother import Trend
+from mfbo.records import SINGLE_OUTPUT
 from mfbo.tasks.integrate import emulators
 from mfbo.tasks.integrate.emulators import CrossFit
 from mfbo.tasks.integrate.plan import PILOT, is_sampled
 from mfbo.tasks.integrate.samples import Runs, Samples
 
-NOTHING = Estimate(np.nan, np.inf)
-#: An event that none of n runs showed may still have a probability of about 3 / n, which is two errors of this size.
-UNSEEN = 1.5
-
 
 class Analysis:
     """Everything is worked out on demand. A study that was cut short is estimated from the points that it has."""
 
-    def __init__(self, samples: Samples, name: str) -> None:
-        self.samples, self.name, self.study, self.settings = samples, name, samples.study, samples.settings
-        self.plan, self.ladder = samples.progress.plan, samples.progress.ladder
-        self.measure = Measure(emulators.model_space(self.study))
+    def __init__(self, samples: Samples, column: int, earlier: Posterior | None = None) -> None:
+        self.samples, self.study, self.settings = samples, samples.study, samples.settings
+        self.plan, self.ladder, self.measure = samples.progress.plan, samples.progress.ladder, samples.measure
+        self.name = samples.names[column] if samples.names else SINGLE_OUTPUT
+        #: An emulator of runs that were not sampled, which the cross-fitted ones take as their trend.
+        self.earlier = earlier
         planned = self.plan.groups[1:] if self.plan else []
         replicates = self.plan.replicates if self.plan else None
         #: The groups that are averaged.
@@ -44,24 +45,26 @@ class Analysis:
         self.sobol = replicates is not None and not self.cut_short
         fewest = min((runs.count for runs in self.runs), default=1)
         self.folds = replicates or (fewest if fewest < 16 else 8)
-        self.known_means = self.settings.known(self.study.fidelities, name)
+        self.known_means = self.settings.known(self.study.fidelities, self.name)
+        #: The outputs by each group's position, and the share of the finest level's runs that failed.
+        self.tables, self.failed_share = samples.filled(column, self.finest)
+        own = [self.tables[r.position][:, r.levels.index(self.finest)] for r in samples.runs if self.finest in r.levels]
+        self.finest_values = own[0] if len(own) == 1 else np.concatenate([np.empty(0), *own])
+        self.usable = len(self.finest_values) >= 2 and self.failed_share < 1
 
-    @cached_property
-    def _filled(self) -> tuple[dict[int, Array], float]:
-        return self.samples.filled(self.name, self.finest)
+    @classmethod
+    def best(cls, samples: Samples, column: int) -> Self:
+        """With an emulator of the earlier runs only if it halves the variance: more than luck, and never harm."""
+        alone = cls(samples, column)
+        if not alone.usable or alone.cut_short or (earlier := alone._earlier_emulator()) is None:
+            return alone
+        helped = cls(samples, column, earlier)
+        return helped if 2 * helped.mean.error**2 < alone.mean.error**2 else alone
 
     @property
-    def failed_share(self) -> float:
-        return self._filled[1]
-
-    @cached_property
-    def finest_values(self) -> Array:
-        tables = [self._filled[0][r.position][:, r.levels.index(self.finest)] for r in self.with_finest]
-        return tables[0] if len(tables) == 1 else np.concatenate([np.empty(0), *tables])
-
-    @property
-    def with_finest(self) -> list[Runs]:
-        return [runs for runs in self.samples.runs if self.finest in runs.levels]
+    def top(self) -> int:
+        """Which of the `groups` has most runs of the finest level."""
+        return max(enumerate(self.plain_groups), key=lambda pair: (pair[1].levels[-1], len(pair[1].values)))[0]
 
     def features(self, runs: Runs, most: int | None = None) -> Array:
         return self.measure.space.features(runs.inputs(np.arange(min(runs.count, most or runs.count))))
@@ -74,9 +77,8 @@ class Analysis:
             and len(self.samples.names) <= emulators.MOST_OUTPUTS
         )
 
-    @cached_property
-    def earlier(self) -> Posterior | None:
-        """An emulator of runs that were not sampled: the user's, or a smaller budget's."""
+    def _earlier_emulator(self) -> Posterior | None:
+        """Of the user's runs and a smaller budget's; and of the pilot, for a model that cannot be cross-fitted."""
         study = self.study
         evaluations = [*study.given, *(e for e in study.evaluations if not is_sampled(e.request))]
         if emulators.learns_from_pilot(study) and (pilot := self.samples.pilot):
@@ -92,61 +94,34 @@ class Analysis:
         return emulators.joint_emulator(study, useful, [self.name], self.measure.space).fit.outputs[0]
 
     @cached_property
-    def _earlier_integrals(self) -> dict[int, Integral]:
-        """By the position of each group that has the earlier emulator, of its highest level, as one more column."""
-        if self.rule != "mlblue" or self.earlier is None:
-            return {}
-        return {
-            runs.position: self.measure.integral(
-                self.earlier, self.ladder[runs.levels[-1]], self.study.rng("earlier", runs.position)
-            )
-            for runs in self.runs
-            if self.can_emulate(runs.count)
-        }
+    def _pilot(self) -> Runs | None:
+        """The pilot, unless the user's model has learnt from it and would flatter itself there."""
+        return None if self.earlier and emulators.learns_from_pilot(self.study) else self.samples.pilot
 
-    def _group(self, runs: Runs, folds: int) -> Group:
-        tables, pilot = self._filled[0], self.samples.pilot
-        values = tables[runs.position]
-        taught = tables[PILOT][:, runs.levels] if pilot and self._pilot_teaches else values[:0]
+    def _group(self, runs: Runs) -> Group:
+        values = self.tables[runs.position]
+        pilot = self.tables[PILOT][:, runs.levels] if self._pilot else values[:0]
         if self.known_means:
             known = np.array([self.known_means.get(level, 0.0) for level in runs.levels])
-            values, taught = values - known, taught - known
-        if (integral := self._earlier_integrals.get(runs.position)) is None or self.earlier is None:
-            return Group(runs.levels, values, taught, folds, self.sobol)
-        free = self.earlier.mean(self._with_pilot(runs), self.ladder[runs.levels[-1]]) - integral.mean
-        values, taught = np.c_[free[: runs.count], values], np.c_[free[runs.count :], taught]
-        return Group((-runs.position, *runs.levels), values, taught, folds, self.sobol)
-
-    @property
-    def _pilot_teaches(self) -> bool:
-        return not (emulators.learns_from_pilot(self.study) and self._earlier_integrals)
-
-    def _with_pilot(self, runs: Runs, most: int | None = None) -> Array:
-        pilot = self.samples.pilot
-        return np.vstack(
-            [self.features(runs, most), *([self.features(pilot)] if pilot and self._pilot_teaches else [])]
-        )
-
-    @property
-    def known(self) -> set[int]:
-        """The levels whose columns have mean zero."""
-        return {*self.known_means, *(-position for position in self._earlier_integrals)}
+            values, pilot = values - known, pilot - known
+        return Group(runs.levels, values, pilot, self.folds, self.sobol)
 
     @cached_property
     def plain_groups(self) -> list[Group]:
         if self.cut_short:
             return [Group((self.finest,), self.finest_values[:, None], np.empty((0, 1)), 1, False)]
-        return [self._group(runs, self.folds) for runs in self.runs]
+        return [self._group(runs) for runs in self.runs]
 
     def cross_fit(self, k: int, most: int | None = None, effort: int = 1) -> CrossFit:
         """Emulators of the k-th group, or of its first `most` rows."""
-        groups = self.plain_groups
+        groups, pilot = self.plain_groups, [self.features(self._pilot)] if self._pilot else []
         return CrossFit(
             self.study,
             self.measure,
             replace(groups[k], values=groups[k].values[:most]),
-            self._with_pilot(self.runs[k], most),
-            lambda teachers: learn_weights(groups, teachers, self.rule, self.known)[k],
+            np.vstack([self.features(self.runs[k], most), *pilot]),
+            lambda teachers: learn_weights(groups, teachers, self.rule, self.known_means)[k],
+            Trend(self.earlier, self.ladder[groups[k].levels[-1]]) if self.earlier else None,
             effort,
         )
 
@@ -162,24 +137,11 @@ class Analysis:
         if fixed and not self.sobol and not any(self.cross_fits):
             # Nothing is learnt, so nothing need be held out.
             return [replace(group, folds=1) for group, _ in pairs]
-        return [replace(group, controls=fit.controls) if fit else group for group, fit in pairs]
-
-    @property
-    def usable(self) -> bool:
-        return len(self.finest_values) >= 2 and self.failed_share < 1
+        return [replace(group, control=fit.control) if fit else group for group, fit in pairs]
 
     @cached_property
     def combination(self) -> Combination:
-        return combine(self.groups, self.rule, self.known, UNSEEN * self._step())
-
-    def _step(self) -> float:
-        """The gap between the target's values if it takes few, since levels may then agree on every run by chance."""
-        if not self.finest_values.any():
-            # Nothing but zeros is taken for an event, scored as 1, that has not happened yet.
-            return 1.0
-        values = self.finest_values[:4096]
-        steps = np.diff(np.unique(values))
-        return float(np.median(steps)) if 0 < len(steps) <= max(len(values) / 8, 1) < len(values) / 2 else 0.0
+        return combine(self.groups, self.rule, self.known_means, unseen_jump(self.finest_values))
 
     def corrections(self, combination: Combination | None = None) -> Corrections:
         combination = combination or self.combination
@@ -194,16 +156,9 @@ class Analysis:
     @cached_property
     def mean(self) -> Estimate:
         if not self.usable:
-            return (
-                Estimate(float(self.finest_values[0]), np.inf)
-                if self.failed_share < len(self.finest_values)
-                else NOTHING
-            )
-        estimate = self.combination.estimate
-        numerical = [integral.numerical_error for integral in self._earlier_integrals.values()]
+            answered = self.failed_share < len(self.finest_values) == 1
+            return Estimate(float(self.finest_values[0]), np.inf) if answered else NOTHING
+        estimate, spread = self.combination.estimate, float(np.ptp(self.finest_values))
         # Below this, rounding in the emulators' weights is no longer negligible.
-        rounding = 1e-9 * np.ptp(self.finest_values) if any(self.cross_fits) else 0.0
-        error = math.hypot(estimate.error, rounding, *numerical)
-        return replace(
-            estimate, error=error, allowance=self.bias() + self.failed_share * float(np.ptp(self.finest_values))
-        )
+        error = math.hypot(estimate.error, 1e-9 * spread * any(self.cross_fits))
+        return replace(estimate, error=error, allowance=self.bias() + self.failed_share * spread)

@@ -1,5 +1,6 @@
 """Decide a sampling study's next plan: a pilot, then an allocation, then more of the same while it is wanted."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -9,16 +10,16 @@ from mfbo.arrays import Array
 from mfbo.estimators.allocation import allocate, group_costs
 from mfbo.estimators.chains import FOLDS, MOST_HELPERS, best_chain, replicated_counts
 from mfbo.estimators.counts import share_budget, whole_counts
-from mfbo.estimators.grouped import trust_in
+from mfbo.estimators.errors import can_meet_tolerance
+from mfbo.estimators.grouped import control_share
 from mfbo.estimators.weights import Levels
-from mfbo.models.smoother import Smoother, learn_kernel
+from mfbo.models.smoother import Smoothed
 from mfbo.tasks.base import BUDGET_SPENT, Stop
 from mfbo.tasks.integrate import emulators
 from mfbo.tasks.integrate.analysis import Analysis
 from mfbo.tasks.integrate.plan import PILOT, Plan
-from mfbo.tasks.integrate.refinement import TOLERANCE_MET, refine
-from mfbo.tasks.integrate.samples import Samples
-from mfbo.tasks.integrate.settings import Settings
+from mfbo.tasks.integrate.samples import Runs, Samples
+from mfbo.tasks.integrate.settings import TOLERANCE_MET, Settings
 from mfbo.tasks.study import Study
 
 #: Every run is kept in memory, so a study makes at most this many, and this many input values.
@@ -27,6 +28,8 @@ MOST_RUNS, MOST_VALUES = 30_000_000, 400_000_000
 SOBOL_RATE = 1.3
 #: The outputs whose pilot runs shape the allocation.
 GUIDING_OUTPUTS = 16
+#: An error from few runs is rough, so a study that has a tolerance grows at most this much at a time.
+MOST_GROWTH = 8
 
 
 def most_runs(study: Study) -> int:
@@ -55,27 +58,31 @@ class Designer:
         return np.maximum(self.costs, spending / max(self.runs_left, 1))
 
     @cached_property
-    def analyses(self) -> list[Analysis]:
-        return [Analysis(self.samples, name) for name in self.samples.names]
+    def guides(self) -> list[Analysis]:
+        return [Analysis.best(self.samples, column) for column in range(min(len(self.samples.names), GUIDING_OUTPUTS))]
+
+    def judged(self, tolerances: Array) -> Iterator[tuple[Analysis, float]]:
+        """Each output that has a tolerance, with it. Only the guides' analyses are kept."""
+        for k in np.flatnonzero(np.isfinite(tolerances)).tolist():
+            yield self.guides[k] if k < GUIDING_OUTPUTS else Analysis.best(self.samples, k), tolerances[k]
 
     def decide(self) -> Plan | Stop:
         if self.runs_left < 1:
-            return Stop(f"the limit of {most_runs(self.study):,} runs was reached")
-        refining = self.settings.method == "mlmc" and self.settings.tolerance and self.target > 2
-        if self.plan.refining if self.plan else refining:
-            plan = refine(self)
-        elif self.plan is None and self.study.fidelities.measured:
-            plan = Plan([self.levels], [1])
-        elif self.plan is not None and len(self.plan.groups) > 1:
-            plan = self._extended(self.plan)
-        elif (size := self._pilot_size()) > (done := self.plan.counts[PILOT] if self.plan else 0):
-            # A cost that has been measured only once or twice is not to be staked on.
-            plan = Plan([self.levels], [min(size, 4 * done) if self.study.fidelities.measured else size])
-        else:
-            plan = self._allocated(done)
-        if isinstance(plan, Stop):
+            return self.spent
+        if isinstance(plan := self.next_plan(), Stop):
             return plan
         return replace(plan, limits=self.limits) if self.plan is None or plan.counts != self.plan.counts else self.spent
+
+    def next_plan(self) -> Plan | Stop:
+        measured, done = self.study.fidelities.measured, self.plan.counts[PILOT] if self.plan else 0
+        if self.plan is None and measured:
+            return Plan([self.levels], [1])
+        if self.plan is not None and len(self.plan.groups) > 1:
+            return self._extended(self.plan)
+        if (size := self._pilot_size()) > done:
+            # A cost that has been measured only once or twice is not to be staked on.
+            return Plan([self.levels], [min(size, 4 * done) if measured else size])
+        return self._allocated(done)
 
     @property
     def spent(self) -> Stop:
@@ -99,17 +106,16 @@ class Designer:
     def _pilot_covariances(self, spending: float) -> tuple[Array, float, float]:
         """(outputs, levels, levels), their degrees of freedom, and the rate at which an emulator learns the target."""
         pilot = self.samples.pilot
-        if pilot is None or pilot.count < 3 or len(pilot.levels) < len(self.costs) or not self.analyses:
+        if pilot is None or pilot.count < 3 or len(pilot.levels) < len(self.costs) or not self.guides:
             # With nothing to go by, each level is taken to differ from the next by a tenth of the variance or less.
             steps = 0.1 * (self.costs.min() / self.costs[:-1]) ** 0.3
             apart = np.append(np.cumsum(steps[::-1])[::-1], 0)
             return 1 + np.minimum.outer(apart, apart)[None], np.inf, 0.0
         covariances, rates = [], []
-        for analysis in self.analyses[:GUIDING_OUTPUTS]:
-            table = self.samples.filled(analysis.name, self.target)[0][PILOT]
-            left = table
+        for analysis in self.guides:
+            table = left = analysis.tables[PILOT]
             if self.settings.method == "auto" and analysis.can_emulate(int(spending / self.costs[-1])):
-                left = _unemulated(analysis, analysis.features(pilot), table)
+                left = _unemulated(analysis, pilot, table)
             covariances.append(np.atleast_2d(np.cov((left - left[0]).T)))
             if covariances[-1][-1, -1] > 0:
                 rates.append(np.log(table[:, -1].var(ddof=1) / covariances[-1][-1, -1]) / np.log(pilot.count))
@@ -176,10 +182,10 @@ class Designer:
         counts = np.array(plan.counts[1:], dtype=float)
         raised = any(now > before for now, before in zip(self.limits, plan.limits, strict=True))
         if self.settings.tolerance:
-            if (excess := self.excess().max(initial=0.0)) <= 1:
+            if (excess := self._excess()) <= 1:
                 return TOLERANCE_MET
             # Sobol points double. For independent ones the error says how many are needed, if not too far ahead.
-            growth = 2 if plan.replicates else np.clip(1.1 * excess**2, 1.2, 8)
+            growth = 2 if plan.replicates else np.clip(1.1 * excess**2, 1.2, MOST_GROWTH)
             so_far = counts @ group_costs(plan.groups[1:], self.costs)
             spending = min(spending, max((growth - 1) * so_far, 2 * self.costs.sum()))
         elif not raised and not (study.fidelities.measured and spending > 0.02 * study.budget):
@@ -198,30 +204,32 @@ class Designer:
             counts = np.floor(share_budget(variances, prices, least, total, plan.rate) + 1e-9).astype(np.int64)
         return replace(plan, counts=[plan.counts[PILOT], *counts.tolist()], variances=(*variances.tolist(),))
 
-    def excess(self) -> Array:
-        """Each output's sampling error over its tolerance, with a margin so that a lucky error bar stops nothing."""
-        tolerances = self.settings.tolerances(self.samples.names)
-        estimates = [(a.mean, limit) for a, limit in zip(self.analyses, tolerances, strict=True) if np.isfinite(limit)]
-        return np.array([e.error * (1 + 1 / np.sqrt(e.freedom)) / limit for e, limit in estimates])
+    def _excess(self) -> float:
+        """The largest sampling error over its tolerance, with a margin so that a lucky error bar stops nothing."""
+        excess = 0.0
+        for analysis, limit in self.judged(self.settings.tolerances(self.samples.names)):
+            own = analysis.mean.error * (1 + 1 / np.sqrt(analysis.mean.freedom)) / limit
+            excess = max(excess, own if can_meet_tolerance(analysis.finest_values) else np.inf)
+            # One output that calls for the most growth spares the analysis of thousands.
+            if excess > (1 if self.plan and self.plan.replicates else np.sqrt(MOST_GROWTH)):
+                break
+        return excess
 
     def variance_shares(self, count: int) -> Array | None:
         """How the variance of the estimates so far falls among the plan's groups."""
-        found = [a.combination.variances for a in self.analyses[:GUIDING_OUTPUTS] if a.usable and not a.cut_short]
+        found = [a.combination.variances for a in self.guides if a.usable and not a.cut_short]
         shares = [variances / variances.sum() for variances in found if len(variances) == count and variances.sum() > 0]
         return np.mean(shares, axis=0) if shares else None
 
 
-def _unemulated(analysis: Analysis, x: Array, table: Array) -> Array:
+def _unemulated(analysis: Analysis, pilot: Runs, table: Array) -> Array:
     """The part of the pilot's outputs that an emulator cannot predict."""
-    if analysis.earlier is not None and not emulators.learns_from_pilot(analysis.study):
-        predicted = np.column_stack([analysis.earlier.mean(x, level) for level in analysis.ladder])
-        table = table - trust_in(table[:, -1], predicted[:, -1]) * predicted
-    rows = slice(emulators.KERNEL_ROWS)
-    kernel = learn_kernel(
-        emulators.kernel_model(analysis.study), analysis.measure, x[rows], table[rows, -1], table[rows, :0], 0.0
+    x, everything = analysis.features(pilot), np.ones(len(table), bool)
+    smoother = emulators.learn_smoother(
+        analysis.study, analysis.measure, x, table[:, -1:], np.ones(1), np.arange(len(x)), None
     )
-    predicted = Smoother(kernel, analysis.measure, x).fit(np.ones(len(x), bool), table).left_out
-    return table - trust_in(table[:, -1], predicted[:, -1]) * predicted
+    predicted = Smoothed(smoother, everything, table).left_out
+    return table - control_share(table[None, :, -1], predicted[None, :, -1], everything[None]) * predicted
 
 
 def _hedged(covariance: Array, freedom: float) -> Array:

@@ -1,84 +1,83 @@
 """Beyond the mean, from quadrature: each statistic is worked out on functions drawn from the posterior."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from mfbo.arrays import Array
-from mfbo.estimators.grouped import Estimate
-from mfbo.estimators.points import sobol_points
+from mfbo.estimators.distribution import Statistic, drawn
+from mfbo.estimators.errors import UNSEEN, Estimate
 from mfbo.estimators.sensitivity import partial_variances, swapped
-from mfbo.tasks.integrate.analysis import NOTHING
-from mfbo.tasks.integrate.quadrature import Quadrature, doubt
-from mfbo.tasks.integrate.statistics import Interval
+from mfbo.tasks.integrate.quadrature import Quadrature, error_ratio
 
 #: Each batch of draws has its own net of points, so that the intervals include the nets' error.
 BATCHES, DRAWS, POINTS = 8, 64, 1024
+#: A quantile with fewer of a net's points beyond it gets a wider net.
+FEWEST_BEYOND = 8
+#: Further out than this probability, a model of a few hundred runs at most can suggest a quantile but not bound it.
+FARTHEST = 1 / 300
 
 
 class DrawnStatistics:
     def __init__(self, quadrature: Quadrature, column: int) -> None:
-        self.quadrature, self.column = quadrature, column
+        self.quadrature, self.column, self.study = quadrature, column, quadrature.study
+        self.usable, self.failed_share = quadrature.modelled, quadrature.failed_share
         # Each model in an average factorises its own covariance, and with so few runs the nets' error is the lesser.
-        self.points = POINTS // 4 if quadrature.averages else POINTS
+        self.points = POINTS // 4 if self.usable and quadrature.averages else POINTS
 
     @cached_property
     def mean(self) -> Estimate:
         return self.quadrature.mean(self.column)
 
-    def _draw(self, x: Array, batch: int) -> Array:
-        quadrature = self.quadrature
-        posterior, rng = quadrature.fit.outputs[self.column], quadrature.study.rng("draws", batch)
-        centre = posterior.mean(x, quadrature.target)
+    def _draw(self, x: Array, batch: int, noisy: bool = False) -> Array:
+        target, freedom = self.quadrature.target, self.mean.freedom
+        posterior, rng = self.quadrature.answer.outputs[self.column], self.study.rng("draws", batch)
+        centre = posterior.mean(x, target)
         # Each draw has a scale of its own, which gives them Student's tails, as the mean's interval has.
-        scales = doubt(posterior) / np.sqrt(rng.chisquare(self.mean.freedom, (DRAWS, 1)) / self.mean.freedom)
-        return centre + scales * (posterior.sample(x, quadrature.target, DRAWS, rng) - centre)
+        scales = error_ratio(posterior) / np.sqrt(rng.chisquare(freedom, (DRAWS, 1)) / freedom)
+        draws = centre + scales * (posterior.sample(x, target, DRAWS, rng) - centre)
+        return draws + noisy * np.sqrt(posterior.noise_variance(target)) * rng.standard_normal(draws.shape)
+
+    def _on_nets(self, reach: float) -> tuple[Array, Array]:
+        """(draws, points) outputs of the simulator, with its noise if it is stochastic, and the points' weights."""
+        measure = self.quadrature.measure
+        nets = [measure.wide_nodes(self.points, reach, self.study.rng("nodes", batch)) for batch in range(BATCHES)]
+        outputs = [self._draw(x, batch, self.study.stochastic) for batch, (x, _) in enumerate(nets)]
+        return np.vstack(outputs), np.repeat([weights for _, weights in nets], DRAWS, axis=0)
 
     @cached_property
     def _outputs(self) -> Array:
-        """(draws, points) outputs of the simulator, with its noise if it is stochastic."""
-        quadrature, study = self.quadrature, self.quadrature.study
-        nets = [quadrature.measure.nodes(self.points, study.rng("nodes", batch)) for batch in range(BATCHES)]
-        draws = np.vstack([self._draw(net, batch) for batch, net in enumerate(nets)])
-        noise = study.stochastic * np.sqrt(quadrature.fit.outputs[self.column].noise_variance(quadrature.target))
-        return draws + noise * study.rng("noise").standard_normal(draws.shape)
+        return self._on_nets(0.0)[0]
 
-    def _of(self, statistic: Callable[[Array], Array], margin: float = 0.0) -> tuple[Estimate, Interval]:
-        if not self.quadrature.modelled:
-            return NOTHING, NOTHING.interval
-        draws = statistic(self._outputs)
+    def variance(self) -> Statistic:
+        return drawn(self._outputs.var(axis=1))
 
-        def interval(level: float) -> tuple[float, float]:
-            low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2])
-            return (
-                (max(float(low) - margin, 0.0), min(float(high) + margin, 1.0)) if margin else (float(low), float(high))
-            )
+    def exceedance(self, threshold: float) -> Statistic:
+        seen = self.quadrature.at_target(self.column)
+        # Outside the values seen, the model's word is no evidence: the runs alone must rule an event out.
+        unseen = 2 * UNSEEN / len(seen)
+        margin = 1 / self.points + self.failed_share
+        margins = margin + unseen * (threshold < seen.min()), margin + unseen * (threshold >= seen.max())
+        return drawn((self._outputs > threshold).mean(axis=1), margins, (0.0, 1.0))
 
-        low, middle, high = np.quantile(draws, special.ndtr([-1, 0, 1]))
-        return Estimate(float(middle), float(np.hypot((high - low) / 2, margin / 2))), interval
-
-    def variance(self) -> tuple[Estimate, Interval]:
-        return self._of(lambda y: y.var(axis=1))
-
-    def exceedance(self, threshold: float) -> tuple[Estimate, Interval]:
-        return self._of(lambda y: (y > threshold).mean(axis=1), 1 / self.points + self.quadrature.failed_share)
-
-    def quantile(self, probability: float) -> tuple[Estimate, Interval]:
-        return self._of(lambda y: np.quantile(y, probability, axis=1))
+    def quantile(self, probability: float) -> Statistic:
+        tail = min(probability, 1 - probability)
+        if tail * self.points >= FEWEST_BEYOND:
+            return drawn(np.quantile(self._outputs, probability, axis=1))
+        outputs, weights = self._on_nets(-special.ndtri(tail))
+        draws = np.quantile(outputs, probability, axis=1, weights=weights, method="inverted_cdf")
+        beyond = np.inf if tail < FARTHEST else 0.0
+        return drawn(draws, (beyond, 0.0) if probability < 0.5 else (0.0, beyond))
 
     def sobol_indices(self, level: float) -> Array:
-        quadrature, space = self.quadrature, self.quadrature.measure.space
-        if not quadrature.modelled:
-            raise ValueError("Sobol indices need a run of the target level: there is none yet.")
-        columns = [np.flatnonzero(space.owners == j).tolist() for j in range(space.dim)]
-        count, batches = 1 << max(3 * self.points // 2 // (space.dim + 2), 16).bit_length() - 1, []
+        measure = self.quadrature.measure
+        inputs, batches = measure.space.dim, []
+        count = 1 << max(3 * self.points // 2 // (inputs + 2), 16).bit_length() - 1
         for batch in range(BATCHES):
-            unit = sobol_points(2 * space.dim, count, quadrature.study.rng("indices", batch))
-            first, second = (space.features(space.from_unit(half)) for half in np.hsplit(unit, 2))
-            x = np.vstack([first, second, *swapped(lambda rows: rows, first, second, columns)])
-            outputs = self._draw(x, batch).reshape(DRAWS, space.dim + 2, count).swapaxes(0, 1)
+            first, second = measure.paired_nodes(count, self.study.rng("indices", batch))
+            x = np.vstack([first, second, *swapped(lambda rows: rows, first, second, measure.columns)])
+            outputs = self._draw(x, batch).reshape(DRAWS, inputs + 2, count).swapaxes(0, 1)
             parts, whole = partial_variances(outputs[0], outputs[1], outputs[2:])
             batches.append(parts / whole)
         draws = np.concatenate(batches, axis=-1)

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
+from scipy import special
 
 from mfbo import models
 from mfbo.arrays import Array
 from mfbo.emulator import Emulator
 from mfbo.estimators.grouped import Control, Group
-from mfbo.models.cokriging import thinned
+from mfbo.gp.training import thinned
 from mfbo.models.kernel_means import Measure, with_normal_scores
-from mfbo.models.smoother import Smoother, learn_kernel
+from mfbo.models.smoother import Smoothed, Smoother, Trend, learn_kernel
 from mfbo.records import Evaluation
 from mfbo.space import Space
 from mfbo.tasks.study import Study
@@ -25,6 +26,8 @@ TRAINING_ROWS, KERNEL_ROWS = 256, 96
 NODES = 4096
 #: At most this many runs train an emulator of all levels.
 JOINT_ROWS = 600
+#: The errors at this many of the least certain runs are carried outwards, to this many points for each fold.
+OUTERMOST, TAIL_NODES = 8, 256
 
 
 def model_space(study: Study) -> Space:
@@ -32,35 +35,57 @@ def model_space(study: Study) -> Space:
     return study.space if study.model is not None else with_normal_scores(study.space)
 
 
-def kernel_model(study: Study) -> "models.CoKriging | None":
-    """The user's model, if it amounts to a choice of one kernel, which can be cross-fitted."""
-    model = study.model
-    return model if isinstance(model, models.CoKriging) and not isinstance(model.kernels, list) else None
-
-
 def learns_from_pilot(study: Study) -> bool:
-    return study.model is not None and kernel_model(study) is None
+    """Whether the user's model is more than a choice of one kernel, and so cannot be cross-fitted."""
+    model = study.model
+    return model is not None and not (isinstance(model, models.CoKriging) and not isinstance(model.kernels, list))
 
 
 def joint_emulator(study: Study, evaluations: Sequence[Evaluation], names: Sequence[str], space: Space) -> Emulator:
     """An emulator of all levels, from a manageable share of `evaluations`."""
-    heads = [_rows(e, np.flatnonzero(e.ok)[:JOINT_ROWS]) for e in evaluations if e.ok.any()]
-    sizes = [len(head.ok) for head in heads]
-    kept = np.zeros(sum(sizes), bool)
+    heads = some_runs(evaluations, [e.ok & (e.ok.cumsum() <= JOINT_ROWS) for e in evaluations])
+    sizes = np.array([len(head.ok) for head in heads], dtype=int)
+    kept = np.zeros(sizes.sum(), bool)
     kept[thinned(np.repeat([e.request.level for e in heads], sizes), JOINT_ROWS, study.rng("thinning"))] = True
-    masks = np.split(kept, np.cumsum(sizes)[:-1]) if heads else []
-    chosen = [_rows(head, mask) for head, mask in zip(heads, masks, strict=True) if mask.any()]
+    chosen = some_runs(heads, np.split(kept, sizes.cumsum())[:-1])
     model = study.model or models.CoKriging()
-    return Emulator.fitted(model, chosen, names, space, study.fidelities, study.noise, study.seed)
-
-
-def _rows(evaluation: Evaluation, rows: Array) -> Evaluation:
-    arrays = {name: getattr(evaluation, name) for name in ("outputs", "ok", "noise_std", "gradient")}
-    return replace(
-        evaluation,
-        request=replace(evaluation.request, values=evaluation.request.values[rows]),
-        **{name: array[rows] for name, array in arrays.items() if array is not None},
+    return Emulator.fitted(
+        model, chosen, names, space, study.fidelities, study.noise, study.seed, stochastic=study.stochastic
     )
+
+
+def some_runs(evaluations: Sequence[Evaluation], masks: Sequence[Array]) -> list[Evaluation]:
+    """The runs that `masks` mark, without the evaluations that have none."""
+    found = []
+    for evaluation, rows in zip(evaluations, masks, strict=True):
+        if rows.any():
+            arrays = {name: getattr(evaluation, name) for name in ("outputs", "ok", "noise_std", "gradient")}
+            kept = {name: array[rows] for name, array in arrays.items() if array is not None}
+            request = replace(evaluation.request, values=evaluation.request.values[rows])
+            found.append(replace(evaluation, request=request, **kept))
+    return found
+
+
+def learn_smoother(
+    study: Study,
+    measure: Measure,
+    x: Array,
+    y: Array,
+    weights: Array,
+    rows: Array,
+    trend: Trend | None,
+    effort: int = 1,
+) -> Smoother:
+    """On the points `x`, with a kernel that suits the sum of the columns of `y` with `weights`, learnt from `rows`."""
+    rows = rows[: effort * KERNEL_ROWS]
+    kernels = "auto" if learns_from_pilot(study) else getattr(study.model, "kernels", "auto")
+    # The target's group is free to choose its weights once the emulator has had its say; the others follow.
+    helpers = y[rows, :-1] if np.isclose(weights[-1], 1) else y[rows, :0]
+    if trend:
+        helpers = np.column_stack([helpers, trend(x[rows])])
+    model, rng = models.CoKriging(kernels, effort), study.rng("kernel")
+    mode = learn_kernel(model, measure.space, x[rows], y[rows] @ weights, helpers, y[rows, -1].std(), rng)
+    return Smoother(mode, measure, x, trend)
 
 
 class CrossFit:
@@ -71,59 +96,55 @@ class CrossFit:
     """
 
     def __init__(
-        self, study: Study, measure: Measure, group: Group, x: Array, weigh: Callable[[Array], Array], effort: int = 1
+        self,
+        study: Study,
+        measure: Measure,
+        group: Group,
+        x: Array,
+        weigh: Callable[[Array], Array],
+        trend: Trend | None,
+        effort: int = 1,
     ) -> None:
         self.study, self.measure, self.group = study, measure, group
-        count, folds = len(group.values), group.folds
-        y, fold_of = (
-            np.vstack([group.values, group.pilot]),
-            np.r_[np.arange(count) % folds, np.full(len(group.pilot), -1)],
-        )
-        pilot = np.arange(count, len(y))
-        most = effort * TRAINING_ROWS
-        training = np.r_[pilot[: most // 4], : min(count, most)][:most]
-        teaching = np.r_[: group.head, pilot]
-        places = np.searchsorted(teaching, training)
+        count, folds, y = len(group.values), group.folds, np.vstack([group.values, group.pilot])
+        fold_of = np.r_[np.arange(count) % folds, np.full(len(group.pilot), -1)]
+        pilot, most = np.arange(count, len(y)), effort * TRAINING_ROWS
+        training, teaching = np.r_[pilot[: most // 4], : min(count, most)][:most], np.r_[: group.head, pilot]
         parts = np.arange(folds) % (2 if len(y) > 40 else 3)
-        self.fits, controls = {}, {}
-        for part in np.unique(parts):
-            teachers = np.append(parts != part, True)
-            rows = training[teachers[fold_of[training]]][: effort * KERNEL_ROWS]
-            weights = weigh(teachers[:-1])
-            # The target's group is free to choose its weights once the emulator has had its say; the others follow.
-            helpers = y[rows, :-1] if np.isclose(weights[-1], 1) else y[rows, :0]
-            kernel = learn_kernel(
-                kernel_model(study), measure, x[rows], y[rows] @ weights, helpers, y[rows, -1].std(), effort
-            )
-            smoother = Smoother(kernel, measure, x[training])
-            covariances = smoother.covariances(x[teaching])
-            for fold in np.flatnonzero(parts == part).tolist():
-                used = fold_of[training] != fold
-                fit = smoother.fit(used, y[training])
-                predicted = fit.constant + covariances @ fit.coefficients
-                predicted[places[used]] = fit.left_out
-                later = smoother.predict(fit, x[group.head + fold : count : folds])
-                expected = smoother.expectation(fit, self._rng("mean", fold))
-                controls[fold] = Control(np.vstack([predicted[fold : group.head : folds], later]), predicted, expected)
-                self.fits[fold] = (smoother, fit)
-        self.controls = [controls[fold] for fold in range(folds)]
+        teachers = parts != np.unique(parts)[:, None]
+        learn = partial(learn_smoother, study, measure, x[training], y[training], trend=trend, effort=effort)
+        smoothers = [
+            learn(weights, np.flatnonzero(np.append(allowed, True)[fold_of[training]]))
+            for allowed, weights in zip(teachers, weigh(teachers), strict=True)
+        ]
+        self.fits = [Smoothed(smoothers[parts[k]], fold_of[training] != k, y[training]) for k in range(folds)]
+        regressors = [smoother.regressors(x[teaching]) for smoother in smoothers]
+        taught = np.array([regressors[part] @ fit.coefficients for part, fit in zip(parts, self.fits, strict=True)])
+        held_out, expected = np.empty(group.values.shape), np.empty((folds, len(group.levels)))
+        for fold, fit in enumerate(self.fits):
+            taught[fold, np.searchsorted(teaching, training[fit.used])] = fit.left_out
+            later = fit.predict(x[group.head + fold : count : folds])
+            held_out[fold::folds] = np.vstack([taught[fold, fold : group.head : folds], later])
+            expected[fold] = fit.smoother.mean_regressors(self._rng("mean", fold)) @ fit.coefficients
+        self.control = Control(held_out, taught, expected, *self._extrapolation(x[:count]))
+
+    def _extrapolation(self, x: Array) -> tuple[Array, Array]:
+        """A control's outermost rows and their leverages. Errors are taken to scale with the predictive deviation."""
+        folds, deviations = self.group.folds, np.empty(len(x))
+        for fold, fit in enumerate(self.fits):
+            deviations[fold::folds] = fit.deviations(x[fold::folds])
+        outermost, beyond = np.argsort(deviations)[-OUTERMOST:], 0.0
+        for fold, fit in enumerate(self.fits):
+            nodes, weights = self.measure.wide_nodes(TAIL_NODES, -special.ndtri(0.5 / len(x)), self._rng("tail", fold))
+            there = fit.deviations(nodes)
+            beyond += weights @ (there * (there > deviations.max())) / folds
+        return outermost, beyond / deviations[outermost]
 
     def _rng(self, purpose: str, fold: int) -> np.random.Generator:
         return self.study.rng(f"{purpose} of {self.group.levels}", fold)
 
-    def predict(self, fold: int, x: Array) -> Array:
-        smoother, fit = self.fits[fold]
-        return smoother.predict(fit, x)
-
     @cached_property
-    def at_nodes(self) -> list[Array]:
+    def at_nodes(self) -> Array:
         """Each fold's predictions at a net of its own, so that the nets' errors show among the folds."""
-        return [
-            self.predict(fold, self.measure.nodes(NODES, self._rng("nodes", fold))) for fold in range(self.group.folds)
-        ]
-
-    def transformed(self, function: Callable[[Array], Array]) -> list[Control]:
-        return [
-            Control(function(control.held_out), function(control.teaching), function(nodes).mean(axis=0))
-            for control, nodes in zip(self.controls, self.at_nodes, strict=True)
-        ]
+        nets = [self.measure.nodes(NODES, self._rng("nodes", fold)) for fold in range(self.group.folds)]
+        return np.array([fit.predict(net) for fit, net in zip(self.fits, nets, strict=True)])

@@ -1,11 +1,13 @@
 """Say what an integration did."""
 
 from mfbo.tasks.integrate.analysis import Analysis
+from mfbo.tasks.integrate.draws import DrawnStatistics
+from mfbo.tasks.integrate.emulators import learns_from_pilot
 from mfbo.tasks.integrate.quadrature import Quadrature
 
 
-def explain(source: Analysis | Quadrature) -> str:
-    sentences = _sampling(source) if isinstance(source, Analysis) else _quadrature(source)
+def explain(source: Analysis | DrawnStatistics) -> str:
+    sentences = _sampling(source) if isinstance(source, Analysis) else _quadrature(source.quadrature)
     if source.failed_share:
         sentences.append(
             f"{source.failed_share:.1%} of the target's runs failed: they are filled in from their neighbours, and "
@@ -16,6 +18,8 @@ def explain(source: Analysis | Quadrature) -> str:
 
 def _quadrature(quadrature: Quadrature) -> list[str]:
     why = ["The budget pays for too few runs of the target to sample it."] * (quadrature.settings.method == "auto")
+    if quadrature.set_aside:
+        why.append(f"{quadrature.set_aside} of the runs in data= lie where the inputs hardly go, and went unused.")
     model = quadrature.study.model or "an emulator"
     return [*why, f"The estimate is the integral of {model}, and its interval is as good as that model."]
 
@@ -33,13 +37,15 @@ def _sampling(analysis: Analysis) -> list[str]:
     which = f"{groups} of the fidelities {[labels[level] for level in used]}" if used[1:] else "The target alone"
     sentences.append(f"{which} ran on {points}.")
     if any(analysis.cross_fits):
-        helped = int((analysis.combination.trust.mean(axis=0) > 0.5).sum())
+        helped = int((analysis.combination.shares.mean(axis=1) > 0.5).sum())
         where = "" if len(analysis.runs) == 1 else f" in {helped} of them"
         sentences.append(f"Cross-fitted emulators were control variates{where}." if helped else "No emulator helped.")
-    if any(level < 0 for level in analysis.known):
-        sentences.append("An emulator of the earlier runs was a free level.")
+    if analysis.earlier:
+        sentences.append("An emulator of the earlier runs gave them their trend.")
+    elif learns_from_pilot(study):
+        sentences.append(f"{study.model} went unused, as it did not help.")
     elif study.given:
-        sentences.append("The runs in data= went unused: they are no random sample, so they need the emulator.")
+        sentences.append("The runs in data= went unused: they are no random sample, and no emulator of them helped.")
     if analysis.finest < len(labels) - 1:
         sentences.append(
             f"Levels past {labels[analysis.finest]!r} were not run; their estimated effect, {analysis.bias():.2g}, "

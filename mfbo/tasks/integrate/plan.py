@@ -5,7 +5,7 @@ the new plan, so the requests alone tell the whole story. Levels are positions o
 """
 
 from collections import Counter
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ import numpy as np
 from mfbo.arrays import Array
 from mfbo.estimators.weights import Levels
 from mfbo.records import Request
-from mfbo.tasks.integrate.settings import ladder
 from mfbo.tasks.study import Study
 
 #: The position of the group that runs every level to guide the rest. It trains, but is not averaged.
@@ -40,9 +39,6 @@ class Plan:
     def read(description: dict[str, Any]) -> "Plan":
         return replace(Plan(**description), groups=[tuple(levels) for levels in description["groups"]])
 
-    def describe(self) -> dict[str, Any]:
-        return asdict(self)
-
 
 def is_sampled(request: Request) -> bool:
     return isinstance(request.tag, dict) and "group" in request.tag
@@ -52,7 +48,7 @@ class Progress:
     """What a study's requests add up to. `update` reads only those that it has not seen."""
 
     def __init__(self, study: Study) -> None:
-        self.fidelities, self.ladder = study.fidelities, ladder(study.fidelities)
+        self.fidelities, self.ladder = study.fidelities, study.fidelities.ladder
         self.plan: Plan | None = None
         #: By (group, level): the end of the last stretch asked for.
         self.asked: Counter = Counter()

@@ -3,9 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,54 +13,30 @@ import pandas as pd
 from mfbo import checks
 from mfbo.emulator import Emulator
 from mfbo.estimators.allocation import group_costs
-from mfbo.estimators.grouped import Estimate
+from mfbo.estimators.distribution import Statistic, bounded, written
+from mfbo.estimators.errors import NOTHING, Estimate
 from mfbo.estimators.multilevel import decay
 from mfbo.plots import integration as plots
 from mfbo.plots.style import grid
 from mfbo.records import SINGLE_OUTPUT
 from mfbo.space import Pool, Real
+from mfbo.space.region import Region
 from mfbo.tasks.integrate.analysis import Analysis
 from mfbo.tasks.integrate.draws import DrawnStatistics
 from mfbo.tasks.integrate.emulators import joint_emulator
 from mfbo.tasks.integrate.explanation import explain
 from mfbo.tasks.integrate.quadrature import Quadrature
-from mfbo.tasks.integrate.samples import Samples, target_outputs
+from mfbo.tasks.integrate.samples import Samples
 from mfbo.tasks.integrate.settings import Settings
-from mfbo.tasks.integrate.statistics import Interval, SampledStatistics
+from mfbo.tasks.integrate.statistics import SampledStatistics
 from mfbo.tasks.result import Result
 from mfbo.tasks.study import Study
 from mfbo.threads import threads_for
 
 #: `repr` lists at most this many outputs.
 SHOWN = 8
-
-
-def _written(value: float, error: float) -> str:
-    """With digits down to the second of the error's."""
-    digits = 2 + math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) if 0 < error < abs(value) else 2
-    return f"{value:.{min(digits, 16) if error else 12}g}"
-
-
-@dataclass(frozen=True, eq=False)
-class Statistic:
-    """An estimated property of an output's distribution."""
-
-    value: float
-    standard_error: float
-    _interval: Interval = field(repr=False)
-
-    def interval(self, level: float = 0.95) -> tuple[float, float]:
-        return self._interval(checks.probability("level", level))
-
-    def __float__(self) -> float:
-        return self.value
-
-    def __str__(self) -> str:
-        value, low, high = (_written(number, self.standard_error) for number in (self.value, *self.interval()))
-        return f"{value} ± {self.standard_error:.2g} (95% interval {low} to {high})"
-
-    def __repr__(self) -> str:
-        return f"Statistic({self})"
+#: A float for one output, and a `Series` by name for several.
+Figures: TypeAlias = float | pd.Series
 
 
 class IntegrationResult(Result):
@@ -69,56 +45,58 @@ class IntegrationResult(Result):
     def __init__(self, study: Study, settings: Settings, by_quadrature: bool) -> None:
         super().__init__(study)
         self._settings, self._by_quadrature = settings, by_quadrature
-        self._estimates: dict[str, Estimate] = {}
-        self._latest: tuple[str, SampledStatistics | DrawnStatistics] | None = None
+        self._estimates: dict[int, Estimate] = {}
+        self._latest: dict[int, SampledStatistics | DrawnStatistics] = {}
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
-        return target_outputs(self.study, self._settings) or (SINGLE_OUTPUT,)
+        return self._settings.integrated(self.study) or (SINGLE_OUTPUT,)
 
     @cached_property
     def _source(self) -> Quadrature | Samples:
-        return (Quadrature if self._by_quadrature else Samples)(self.study, self._settings)
+        if self._by_quadrature:
+            return Quadrature(self.study, Region(self.study.space), self._settings)
+        return Samples(self.study, self._settings)
 
-    def _name(self, output: str | None) -> str:
+    def _column(self, output: str | None) -> int:
         if output is None and len(self.outputs) > 1:
-            raise ValueError(f"There are several outputs, so name one with output=: {list(self.outputs)}.")
-        return self.outputs[0] if output is None else checks.one_of("output", output, self.outputs)
+            raise ValueError(f"There are several outputs, so name one with output=: {list(self.outputs)!r:.200}.")
+        return 0 if output is None else self.outputs.index(checks.one_of("output", output, self.outputs))
 
-    def _statistics(self, name: str) -> SampledStatistics | DrawnStatistics:
-        # Only one output's arrays are kept, since each may be as large as the study.
-        if self._latest is None or self._latest[0] != name:
+    def _statistics(self, column: int = 0) -> SampledStatistics | DrawnStatistics:
+        # Only one output's emulators and tables are kept, since they may be as large as the study.
+        if column not in self._latest:
             source = self._source
-            if isinstance(source, Quadrature):
-                self._latest = name, DrawnStatistics(source, self.outputs.index(name))
-            else:
-                self._latest = name, SampledStatistics(Analysis(source, name))
-        return self._latest[1]
+            self._latest = {
+                column: SampledStatistics.best(source, column)
+                if isinstance(source, Samples)
+                else DrawnStatistics(source, column)
+            }
+        return self._latest[column]
 
-    def _analysis(self) -> Analysis | None:
-        """The first output's, in a sampling study."""
-        statistics = self._statistics(self.outputs[0])
-        return statistics.analysis if isinstance(statistics, SampledStatistics) else None
+    def _analysis(self, column: int = 0) -> Analysis | None:
+        """An output's, in a sampling study."""
+        return statistics if isinstance(statistics := self._statistics(column), Analysis) else None
 
-    def _estimate(self, name: str) -> Estimate:
-        if name not in self._estimates:
-            with threads_for(0):
-                self._estimates[name] = self._statistics(name).mean
-        return self._estimates[name]
+    def _estimate(self, column: int) -> Estimate:
+        if column not in self._estimates:
+            self._estimates[column] = self._statistics(column).mean
+        return self._estimates[column]
 
-    def _each(self, read: Callable[[Estimate], float]) -> Any:
-        values = [read(self._estimate(name)) for name in self.outputs]
+    def _each(self, read: Callable[[Estimate], float]) -> Figures:
+        with threads_for(0):
+            values = [read(self._estimate(column)) for column in range(len(self.outputs))]
         return values[0] if len(values) == 1 else pd.Series(values, index=self.outputs)
 
     @property
-    def mean(self) -> Any:
+    def mean(self) -> Figures:
         return self._each(lambda estimate: estimate.value)
 
     @property
-    def standard_error(self) -> Any:
+    def standard_error(self) -> Figures:
         return self._each(lambda estimate: estimate.standard_error)
 
-    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
+    def interval(self, level: float = 0.95) -> tuple[Figures, Figures]:
         """The ends of the interval that holds the true mean with probability `level`."""
         level = checks.probability("level", level)
         return self._each(lambda e: e.interval(level)[0]), self._each(lambda e: e.interval(level)[1])
@@ -130,7 +108,7 @@ class IntegrationResult(Result):
         return math.prod((v.high - v.low for v in variables if isinstance(v, Real) and not v.log), start=1.0)
 
     @property
-    def integral(self) -> Any:
+    def integral(self) -> Figures:
         """The integral over the inputs that are ranges, still averaged over the others."""
         return self.mean * self.volume
 
@@ -147,10 +125,7 @@ class IntegrationResult(Result):
     @property
     def explanation(self) -> str:
         """What was done, and why, in a few sentences."""
-        self._estimate(self.outputs[0])
-        source = self._analysis() or self._source
-        assert not isinstance(source, Samples)
-        return explain(source)
+        return explain(self._statistics())
 
     @cached_property
     def allocation(self) -> dict[Any, int]:
@@ -164,9 +139,7 @@ class IntegrationResult(Result):
     @property
     def failed_share(self) -> float:
         """The share of the target's runs that failed. The interval is widened by it, times the outputs' range."""
-        source = self._analysis() or self._source
-        assert not isinstance(source, Samples)
-        return source.failed_share
+        return self._statistics().failed_share
 
     @property
     def groups(self) -> pd.DataFrame:
@@ -181,9 +154,7 @@ class IntegrationResult(Result):
                 tuple(label(analysis.ladder[level]) for level in runs.levels),
                 runs.count,
                 runs.count * analysis.samples.progress.costs[list(runs.levels)].sum(),
-                tuple(
-                    np.mean([weights[k] for weights in found.weights], axis=0)[-len(runs.levels) :].round(4).tolist()
-                ),
+                tuple(found.weights[k].mean(axis=0).round(4).tolist()),
                 found.term_means[k],
                 found.term_variances[k],
                 found.variances[k] / (found.variances.sum() or 1.0),
@@ -209,23 +180,27 @@ class IntegrationResult(Result):
 
     def variance(self, output: str | None = None) -> Statistic:
         """The variance of the target's output under the inputs' distribution."""
-        return _statistic(*self._statistics(self._name(output)).variance())
+        statistics = self._statistics(self._column(output))
+        return statistics.variance() if statistics.usable else Statistic.of(NOTHING)
 
     def exceedance(self, threshold: float, output: str | None = None) -> Statistic:
         """The probability that the target's output is above `threshold`."""
-        return _statistic(*self._statistics(self._name(output)).exceedance(checks.finite("threshold", threshold)))
+        threshold, statistics = checks.finite("threshold", threshold), self._statistics(self._column(output))
+        return statistics.exceedance(threshold) if statistics.usable else bounded(NOTHING, 1.0)
 
     def quantile(self, probability: float, output: str | None = None) -> Statistic:
         """The value that the target's output stays below with this `probability`."""
-        probability = checks.probability("probability", probability)
-        return _statistic(*self._statistics(self._name(output)).quantile(probability))
+        probability, statistics = checks.probability("probability", probability), self._statistics(self._column(output))
+        return statistics.quantile(probability) if statistics.usable else Statistic.of(NOTHING)
 
     def sobol_indices(self, level: float = 0.95, output: str | None = None) -> pd.DataFrame:
         """A row per input: the share of the variance that it causes alone (`first`) and in all (`total`)."""
         space, level = self.study.space, checks.probability("level", level)
         if isinstance(space, Pool) or not space.free.any():
             raise ValueError(f"Sobol indices need inputs that vary independently, which {space!r} does not have.")
-        table = self._statistics(self._name(output)).sobol_indices(level) * space.free
+        if not (statistics := self._statistics(self._column(output))).usable:
+            raise ValueError("Sobol indices need runs of the target level: there are too few so far.")
+        table = statistics.sobol_indices(level) * space.free
         columns = [f"{kind}{end}" for kind in ("first", "total") for end in ("", "_low", "_high")]
         return pd.DataFrame(table.swapaxes(0, 1).reshape(6, -1).T, index=space.names, columns=columns)
 
@@ -236,15 +211,14 @@ class IntegrationResult(Result):
 
     def convergence(self, output: str | None = None, steps: int = 7) -> pd.DataFrame:
         """The estimate at up to `steps` costs on the way: `cost`, `mean`, `standard_error`, `low`, `high`."""
-        name, evaluations = self._name(output), self.study.evaluations
+        name, evaluations = self.outputs[self._column(output)], self.study.evaluations
         costs, rows = np.cumsum([0.0, *(evaluation.cost for evaluation in evaluations)]), []
         shares = np.geomspace(1, 0.15, checks.whole("steps", steps))
         for count in np.unique(np.searchsorted(costs, costs[-1] * shares)).tolist():
             study = replace(self.study, evaluations=evaluations[:count], pending=(), spent=costs[count])
-            earlier = (
-                self if count == len(evaluations) else IntegrationResult(study, self._settings, self._by_quadrature)
-            )
-            if name in earlier.outputs and np.isfinite((estimate := earlier._estimate(name)).standard_error):
+            then = self if count == len(evaluations) else IntegrationResult(study, self._settings, self._by_quadrature)
+            estimate = then._estimate(then.outputs.index(name)) if name in then.outputs else NOTHING
+            if np.isfinite(estimate.standard_error):
                 rows.append((costs[count], estimate.value, estimate.standard_error, *estimate.interval(0.95)))
         return pd.DataFrame(rows, columns=["cost", "mean", "standard_error", "low", "high"])
 
@@ -255,11 +229,10 @@ class IntegrationResult(Result):
 
     def plot_error(self, output: str | None = None, ax: Any = None) -> Any:
         """The standard error against the cost so far, beside plain Monte Carlo's. Returns the axes."""
-        name, target = self._name(output or self.outputs[0]), self.study.fidelities.target
-        table, statistics = self.convergence(name), self._statistics(name)
-        sampled = isinstance(statistics, SampledStatistics) and statistics.analysis.usable
-        spread = statistics.analysis.finest_values.std(ddof=1) if sampled else 0.0  # type: ignore[union-attr]
-        plain = spread * math.sqrt(self.study.cost(target) or 0.0)
+        name = output or self.outputs[0]
+        table, analysis = self.convergence(name), self._analysis(self._column(name))
+        spread = analysis.finest_values.std(ddof=1) if analysis and analysis.usable else 0.0
+        plain = spread * math.sqrt(self.study.cost(self.study.fidelities.target) or 0.0)
         return plots.error(table["cost"].to_numpy(), table["standard_error"].to_numpy(), plain, name, ax)
 
     def plot(self, output: str | None = None) -> Any:
@@ -273,21 +246,17 @@ class IntegrationResult(Result):
         # The estimate is too slow to refresh after every run.
         if self.stop_reason is None or len(self.outputs) > 1:
             return ""
-        return f"mean {_written(self.mean, self.standard_error)} ± {self.standard_error:.2g}"
+        return f"mean {written(self.mean, self.standard_error)} ± {self.standard_error:.2g}"
 
     def answer(self) -> dict[str, Any]:
         lines: dict[str, Any] = {}
-        for name in reversed(self.outputs[:SHOWN]):
-            estimate, suffix = self._estimate(name), f" of {name}" if len(self.outputs) > 1 else ""
-            own = {f"mean{suffix}": str(_statistic(estimate, estimate.interval))}
+        for column, name in reversed(list(enumerate(self.outputs[:SHOWN]))):
+            estimate, suffix = self._estimate(column), f" of {name}" if len(self.outputs) > 1 else ""
+            own = {f"mean{suffix}": str(Statistic.of(estimate))}
             if self.volume != 1:
                 value, error = self.volume * estimate.value, self.volume * estimate.standard_error
-                own[f"integral{suffix}"] = f"{_written(value, error)} ± {error:.2g}, over a volume of {self.volume:.6g}"
+                own[f"integral{suffix}"] = f"{written(value, error)} ± {error:.2g}, over a volume of {self.volume:.6g}"
             lines = own | lines
         if len(self.outputs) > SHOWN:
             lines["other outputs"] = len(self.outputs) - SHOWN
         return lines | {"method": f"{self.method}. {self.explanation}"}
-
-
-def _statistic(estimate: Estimate, interval: Interval) -> Statistic:
-    return Statistic(estimate.value, estimate.standard_error, interval)

@@ -1,12 +1,16 @@
 """Turn sampling plans into requests, in blocks."""
 
+from dataclasses import asdict
+
 import numpy as np
 
 from mfbo.arrays import Array
+from mfbo.estimators.allocation import group_costs
 from mfbo.estimators.points import Points
-from mfbo.tasks.base import Proposal, Stop, Wait
+from mfbo.tasks.base import BUDGET_SPENT, Proposal, Stop, Wait
 from mfbo.tasks.integrate.design import Designer
 from mfbo.tasks.integrate.plan import PILOT, Plan, Progress
+from mfbo.tasks.integrate.refinement import Refiner, refines
 from mfbo.tasks.integrate.settings import Settings
 from mfbo.tasks.study import Study
 
@@ -35,8 +39,9 @@ class Sampler:
             return Wait()
         if self._verdict and self._verdict[0] == study.next_id:
             return self._verdict[1]
-        if isinstance(plan := Designer(study, self.settings).decide(), Plan):
-            return self._next(study, plan, {"plan": plan.describe()}) or Stop("the budget is spent")
+        designer = Refiner if refines(self.progress, self.settings) else Designer
+        if isinstance(plan := designer(study, self.settings).decide(), Plan):
+            return self._next(study, plan, {"plan": asdict(plan)}) or BUDGET_SPENT
         self._verdict = (study.next_id, plan)
         return plan
 
@@ -65,8 +70,7 @@ class Sampler:
         )
 
     def _block_size(self, study: Study, plan: Plan, group: int) -> int:
-        costs = self.progress.costs
-        prices = np.array([costs[list(levels)].sum() for levels in plan.groups]) + 1e-15 * study.budget
+        prices = group_costs(plan.groups, self.progress.costs) + 1e-15 * study.budget
         if study.vectorized:
             size = max(BLOCK_SHARE * (prices @ plan.counts) / prices[group], min(8, study.budget / 32 / prices[group]))
         else:

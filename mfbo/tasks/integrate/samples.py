@@ -9,20 +9,15 @@ from scipy.spatial import KDTree
 
 from mfbo.arrays import Array
 from mfbo.estimators.weights import Levels
-from mfbo.records import Evaluation, output_names
+from mfbo.models.kernel_means import Measure
+from mfbo.records import Evaluation
+from mfbo.tasks.integrate.emulators import model_space
 from mfbo.tasks.integrate.plan import PILOT, Progress, is_sampled
 from mfbo.tasks.integrate.settings import Settings
 from mfbo.tasks.study import Study
 
 #: A failed run takes its value from the nearest of at most this many successes; fewer if very many failed.
 DONORS = 1024
-
-
-def target_outputs(study: Study, settings: Settings) -> tuple[str, ...]:
-    """The outputs that are integrated: those asked for, or else all that the finest level to answer returns."""
-    answered = [e for e in study.evaluations if e.ok.any()] or [e for e in study.given if e.ok.any()]
-    finest = max((e.request.level for e in answered), default=0)
-    return settings.outputs or output_names([e for e in answered if e.request.level == finest])
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +29,7 @@ class Runs:
     #: For each level, its blocks in order.
     blocks: list[list[Evaluation]]
     count: int
+    names: tuple[str, ...]
 
     def inputs(self, rows: Array) -> Array:
         """The values of `rows`, which rise, without copying the rest."""
@@ -42,21 +38,26 @@ class Runs:
         parts = zip(blocks, starts, np.split(rows, np.searchsorted(rows, starts[1:])), strict=True)
         return np.vstack([request.values[own - start] for request, start, own in parts])
 
-    def outputs(self, name: str) -> Array:
-        """(count, levels), NaN where a run failed."""
-        table = np.empty((self.count, len(self.levels)))
-        for column, blocks in zip(table.T, self.blocks, strict=True):
+    @cached_property
+    def _outputs(self) -> Array:
+        """(names, count, levels). It is stacked once, since there may be thousands of blocks and of outputs."""
+        table = np.empty((len(self.names), self.count, len(self.levels)))
+        for k, blocks in enumerate(self.blocks):
             for block in blocks:
-                rows = column[block.request.tag["start"] :][: len(block.ok)]
-                own = block.outputs[:, block.names.index(name)] if name in block.names else block.select([name])[:, 0]
-                rows[:] = np.where(block.ok, own, np.nan)[: len(rows)]
+                rows = table[:, block.request.tag["start"] :, k][:, : len(block.ok)]
+                rows[:] = np.where(block.ok, block.select(self.names).T, np.nan)[:, : rows.shape[1]]
         return table
+
+    def outputs(self, column: int) -> Array:
+        """(count, levels), NaN where a run failed. It is a copy if any did, so that they can be filled in."""
+        table = self._outputs[column]
+        return table.copy() if np.isnan(table).any() else table
 
 
 class Samples:
     def __init__(self, study: Study, settings: Settings) -> None:
         self.study, self.settings, self.progress = study, settings, Progress(study)
-        self.names = target_outputs(study, settings)
+        self.names, self.measure = settings.integrated(study), Measure(model_space(study))
 
     @cached_property
     def runs(self) -> list[Runs]:
@@ -69,26 +70,24 @@ class Samples:
         for position, levels in enumerate(self.progress.plan.groups if self.progress.plan else []):
             blocks, ends = zip(*(_unbroken(told[position, self.progress.ladder[at]]) for at in levels), strict=True)
             if min(ends):
-                found.append(Runs(position, levels, list(blocks), min(ends)))
+                found.append(Runs(position, levels, list(blocks), min(ends), self.names))
         return found
 
     @property
     def pilot(self) -> Runs | None:
         return next((runs for runs in self.runs if runs.position == PILOT), None)
 
-    def filled(self, name: str, finest: int) -> tuple[dict[int, Array], float]:
+    def filled(self, column: int, finest: int) -> tuple[dict[int, Array], float]:
         """Each group's outputs by its position, and the share of the `finest` level's runs that failed.
 
         A cheap level's failures are filled by one function of x for all groups, which cancels in the estimate. The
         finest level's cannot cancel; they are predicted from the other levels too, and the caller widens the interval.
         """
-        tables = {runs.position: runs.outputs(name) for runs in self.runs}
-        columns = [
-            (runs, tables[runs.position][:, j], level) for runs in self.runs for j, level in enumerate(runs.levels)
-        ]
-        own = [np.isnan(column) for _, column, level in columns if level == finest]
+        tables = {runs.position: runs.outputs(column) for runs in self.runs}
+        lost = [(level, np.isnan(tables[r.position][:, j])) for r in self.runs for j, level in enumerate(r.levels)]
+        own = [rows for level, rows in lost if level == finest]
         failed = sum(map(np.count_nonzero, own)) / max(sum(map(len, own)), 1)
-        for level in sorted({level for _, column, level in columns if np.isnan(column).any()}):
+        for level in sorted({level for level, rows in lost if rows.any()}):
             parts = [(runs, tables[runs.position]) for runs in self.runs if level in runs.levels]
             shared = set.intersection(*(set(runs.levels) for runs, _ in parts)) if level == finest else set()
             self._fill(parts, level, sorted(other for other in shared if other < level))

@@ -9,11 +9,14 @@ import numpy as np
 from mfbo import checks
 from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities
-from mfbo.records import SINGLE_OUTPUT
+from mfbo.records import SINGLE_OUTPUT, output_names
+from mfbo.tasks.base import Stop
+from mfbo.tasks.study import Study
 
 METHODS = ("auto", "quadrature", "mc", "mfmc", "mlmc", "mlblue")
-#: Neighbouring rungs of a continuous fidelity's ladder differ in cost by about this factor.
-RUNG = 4.0
+TOLERANCE_MET = Stop("the tolerance is met")
+#: Quadrature fits a model to each output at every step, so it takes no more than this.
+MOST_MODELLED = 256
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,18 @@ class Settings:
         for mean in self.known_means.values():
             if not isinstance(mean, dict) and len(self.outputs or names) > 1:
                 raise ValueError(f"known_means has the one figure {mean} for the outputs {names}: give a dict by name.")
+        if self.method == "quadrature" and len(self.outputs or names) > MOST_MODELLED:
+            raise ValueError(
+                f"method='quadrature' takes at most {MOST_MODELLED} outputs, not {len(self.outputs or names):,}: "
+                "choose some with outputs=, or use a sampling method such as 'auto'."
+            )
         return self.outputs or names
+
+    def integrated(self, study: Study) -> tuple[str, ...]:
+        """The outputs that were asked for, or else all that the finest level to answer returns."""
+        answered = [e for e in study.evaluations if e.ok.any()] or [e for e in study.given if e.ok.any()]
+        finest = max((e.request.level for e in answered), default=0)
+        return self.outputs or output_names([e for e in answered if e.request.level == finest])
 
     def tolerances(self, names: Sequence[str]) -> Array:
         """(outputs,), infinite where none was asked."""
@@ -84,7 +98,7 @@ class Settings:
 
     def known(self, fidelities: Fidelities, name: str | None = None) -> dict[int, float]:
         """The known means of the output `name` by rung; without it, of any output."""
-        rungs, means = ladder(fidelities), {}
+        rungs, means = fidelities.ladder, {}
         for fidelity, mean in self.known_means.items():
             if (level := fidelities.level(fidelity)) not in rungs[:-1]:
                 cheap = [fidelities.label(rung) for rung in rungs[:-1]]
@@ -98,19 +112,3 @@ def _by_output(name: str, value: Any, check: Any) -> Any:
     if isinstance(value, Mapping) and value:
         return {output: check(f"{name}[{output!r}]", entry) for output, entry in value.items()}
     return check(name, value)
-
-
-def ladder(fidelities: Fidelities) -> list[float]:
-    """The levels that are sampled. A continuous fidelity offers rungs that are evenly spaced in log cost."""
-    if not fidelities.continuous or fidelities.costs is None or fidelities.costs[0] >= fidelities.costs[-1]:
-        return list(fidelities.levels)
-    ends = np.log([fidelities.costs[0], fidelities.costs[-1]])
-    wanted = np.linspace(ends[0], ends[1], int(np.clip(np.round(np.ptp(ends) / np.log(RUNG)), 1, 9)) + 1)
-    rungs = [0.0, 1.0]
-    for log_cost in wanted[1:-1]:
-        low, high = 0.0, 1.0
-        for _ in range(20):
-            middle = (low + high) / 2
-            low, high = (middle, high) if np.log(fidelities.cost(middle) or 0) < log_cost - 1e-9 else (low, middle)
-        rungs.append(high)
-    return fidelities.snap(np.array(rungs))  # type: ignore[attr-defined]

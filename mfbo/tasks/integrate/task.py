@@ -11,7 +11,7 @@ from mfbo.tasks.integrate.plan import is_sampled
 from mfbo.tasks.integrate.quadrature import Quadrature
 from mfbo.tasks.integrate.result import IntegrationResult
 from mfbo.tasks.integrate.sampler import Sampler
-from mfbo.tasks.integrate.settings import Settings
+from mfbo.tasks.integrate.settings import MOST_MODELLED, Settings
 from mfbo.tasks.study import Study
 
 #: With fewer runs of the target than this, their spread gives no useful error bar, and "auto" trusts a model instead.
@@ -98,11 +98,11 @@ class Integrator:
         if (latest and is_sampled(latest)) or cost is None or not settings.emulator or not study.space.free.any():
             return False
         # Runs that a smaller budget chose for quadrature cannot be averaged, so only what is left of it counts.
-        return not study.affords(FEWEST_SAMPLES * cost)
+        return not study.affords(FEWEST_SAMPLES * cost) and len(settings.integrated(study)) <= MOST_MODELLED
 
     def propose(self, study: Study) -> Proposal | Stop | Wait:
         if self._by_quadrature(study):
-            return Quadrature(study, self.settings).propose(self.region)
+            return Quadrature(study, self.region, self.settings).propose()
         return self.sampler.propose(study)
 
     def result(self, study: Study) -> IntegrationResult:

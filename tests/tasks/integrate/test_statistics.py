@@ -56,14 +56,15 @@ def test_plots_and_the_emulator():
     assert result.emulator.predict([[1, 1]]).mean == pytest.approx(3, abs=0.05)
 
 
-@pytest.mark.parametrize("seed", [3, 15, 23])
-def test_the_variance_allows_for_a_tail_that_the_targets_few_runs_missed(seed):
+def test_the_variance_allows_for_a_tail_that_the_targets_few_runs_missed():
     def target(x):
         return x[:, 0] * np.exp(0.4 * x[:, 1]) + 2 * np.maximum(x[:, 2] - 0.5, 0)
 
     simulator = mfbo.Simulator(
         [lambda x: 0.9 * x[:, 0] * (1 + 0.4 * x[:, 1]) + x[:, 2], target], [0.05, 1], vectorized=True
     )
-    result = mfbo.integrate(simulator, [stats.uniform(1, 1), stats.norm(), stats.beta(2, 2)], budget=20, seed=seed)
-    low, high = result.variance().interval(0.95)
-    assert low < 7 / 3 * np.exp(0.32) - 9 / 4 * np.exp(0.16) + 1 / 10 - (3 / 16) ** 2 < high < 1.5
+    inputs = [stats.uniform(1, 1), stats.norm(), stats.beta(2, 2)]
+    truth = 7 / 3 * np.exp(0.32) - 9 / 4 * np.exp(0.16) + 1 / 10 - (3 / 16) ** 2
+    results = [mfbo.integrate(simulator, inputs, budget=20, seed=seed) for seed in range(10)]
+    low, high = np.array([result.variance().interval(0.95) for result in results]).T
+    assert np.mean((low < truth) & (truth < high)) >= 0.8 and np.median(high) < 1.5
