@@ -48,15 +48,15 @@ def log_within(mean: Array, std: Array, low: Array | float, high: Array | float)
 
 
 class ExpectedImprovement(Acquisition):
-    """Where the model is a mixture, the gain is averaged over its parts, so an unlikely one still has its say."""
+    """Where the model is a mixture, the gain is averaged over its components, so an unlikely one still has its say."""
 
-    by_part = True
+    by_component = True
     in_objective_units = True
 
     def build(self, outlook: Outlook) -> Gain:
         best: Array | float = outlook.best
         if outlook.pending is not None:
-            best = outlook.posterior.parts(outlook.pending, [outlook.target])[0].min(axis=1, initial=outlook.best)
+            best = outlook.posterior.components(outlook.pending, [outlook.target])[0].min(axis=1, initial=outlook.best)
         latest: list[Array] = [np.empty(0)] * 2
 
         def gain(look: LookAhead) -> Array:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mfbo.arrays import Array
-from mfbo.models.posterior import Posterior
-from mfbo.models.training import Training
+from mfbo.gp.posterior import Posterior
+from mfbo.gp.training import Training
 
 TINY = 1e-300
 
@@ -40,12 +40,12 @@ class LookAhead:
 
 
 def look_ahead(
-    posterior: Posterior, x: Array, levels: Sequence[float], target: float, by_part: bool = False
+    posterior: Posterior, x: Array, levels: Sequence[float], target: float, by_component: bool = False
 ) -> list[LookAhead]:
-    """A `LookAhead` for each of `levels`. With `by_part`, its arrays are (parts, n), for the parts of a mixture."""
+    """A `LookAhead` for each of `levels`. With `by_component`, its arrays are (components, n), for a mixture."""
     everything = [*levels] if target in levels else [*levels, target]
     top = everything.index(target)
-    mean, covariance = (posterior.parts if by_part else posterior.joint)(x, everything)
+    mean, covariance = (posterior.components if by_component else posterior.joint)(x, everything)
     # Rounding leaves variances at known points near zero, of either sign.
     variance = np.maximum(np.abs(covariance.diagonal(axis1=-2, axis2=-1)), TINY)
     mean, std, looks = mean[..., top], np.sqrt(variance[..., top]), []
@@ -82,8 +82,8 @@ Gain = Callable[[LookAhead], Array]
 class Acquisition(ABC):
     """Subclass it to prepare something once per step. Otherwise a plain `Gain` function serves."""
 
-    #: Whether its gain takes a mixture's parts, (parts, n), rather than their moment-matched Gaussian.
-    by_part = False
+    #: Whether its gain takes a mixture's components, (components, n), rather than their moment-matched Gaussian.
+    by_component = False
     #: Whether its gain is a fall in the objective, so that the loop can tell when little is left.
     in_objective_units = False
 

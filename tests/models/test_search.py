@@ -2,6 +2,7 @@
 
 import json
 
+import GPy
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,12 +10,12 @@ from scipy import optimize, special
 
 import mfbo
 from mfbo.fidelities import Fidelities
+from mfbo.gp.kernels import Nugget, Stationary
 from mfbo.models import Training
-from mfbo.models.latents import Grainy, Stationary
 from mfbo.models.search import SearchModel, links
 from mfbo.models.search.evidence import Evidence, sample
 from mfbo.models.search.separable import Separable, terms
-from mfbo.models.search.warp import Warp, bent
+from mfbo.models.search.skew import warps
 from mfbo.space import as_space
 
 
@@ -43,11 +44,11 @@ def training():
     return training_of(xs, [np.sin(5 * xs[0]).sum(axis=1), 3 * np.sin(5 * xs[1]).sum(axis=1) + xs[1][:, 0] ** 2])
 
 
-def test_each_part_is_a_gaussian_process_conditioned_on_the_targets_runs(training):
+def test_each_component_is_a_gaussian_process_conditioned_on_the_targets_runs(training):
     posterior, x = fitted(training).outputs[0], np.random.default_rng(1).random((5, 2))
     points = np.vstack([posterior.x, x])
     mean, covariance = posterior.lower.mean(points, 0), posterior.lower.covariance(points, 0, points, 0)
-    means, covariances = posterior.parts(x, [1])
+    means, covariances = posterior.components(x, [1])
     for k, scale in enumerate(posterior.scales):
         rho = scale * posterior.links.shared[k] / posterior.spread
         prior = rho**2 * covariance + scale**2 * (posterior.links.matrix(points, points)[k] + links.CONSTANT)
@@ -70,9 +71,9 @@ def test_means_covariances_and_the_restored_fit_agree(training):
     np.testing.assert_array_equal(restored.joint(x, [0, 1])[1], covariance)
 
 
-def test_a_pending_run_removes_doubt_but_moves_no_mean(training):
+def test_a_pending_run_removes_variance_but_moves_no_mean(training):
     posterior, x = fitted(training).outputs[0], np.array([[0.5, 0.5], [0.9, 0.1]])
-    before, after = posterior.parts(x, [1]), posterior.condition(x[:1], np.array([1.0])).parts(x, [1])
+    before, after = posterior.components(x, [1]), posterior.condition(x[:1], np.array([1.0])).components(x, [1])
     np.testing.assert_allclose(after[0], before[0], atol=1e-6)
     assert np.median(after[1][:, 0] / before[1][:, 0]) < 1e-3
 
@@ -83,7 +84,7 @@ def test_the_sampler_agrees_with_importance_sampling():
         np.array([[0.1], [0.4], [0.7], [0.9]]),
         below + [0.3, -0.5, 0.2, 0.6],
         links.Below(below, 1e-4 * np.eye(4), np.zeros(1), 0.0, 1.0),
-        links.Form(np.zeros(1, int), 1.0, noisy=True, grainy=False, warped=True),
+        links.Form(np.zeros(1, int), 1.0, noisy=True, nugget=False, warped=True),
     )
     draws = rng.standard_normal((40_000, links.SHARED + 1))
     expected = special.softmax(evidence.log_likelihood(draws)) @ evidence.links(draws).own
@@ -92,31 +93,46 @@ def test_the_sampler_agrees_with_importance_sampling():
     assert abs(evidence.links(draws).own.mean() - expected) > 0.1
 
 
-@pytest.mark.parametrize("bend", [-4.0, 0.0, 5.0])
-def test_the_warp_is_monotone_with_the_slopes_it_claims(bend):
-    y = np.linspace(2, 7, 20_001)
-    (values,), (log_slopes,) = bent(y, np.array([bend]))
-    slopes = np.gradient(values, y)
-    assert (values[0], slopes[0]) == pytest.approx((2, 1), rel=0.01)
-    assert np.log(slopes).sum() == pytest.approx(log_slopes, rel=1e-3, abs=1e-3)
+def test_each_link_is_a_whole_gpy_model_that_predicts_as_its_component_does(training):
+    posterior, x = fitted(training, warp=True).outputs[0], np.random.default_rng(1).random((5, 2))
+    (lower, *targets), (means, covariances) = posterior.gp, posterior.components(x, [1])
+    X = np.column_stack([x, posterior.lower.mean(x, 0), np.zeros(5)])
+    for k, (gp, scale) in enumerate(zip(targets, posterior.scales, strict=True)):
+        mean, variance = gp.predict_noiseless(X)
+        np.testing.assert_allclose(scale * mean[:, 0], means[k, :, 0], atol=0.01)
+        np.testing.assert_allclose(scale**2 * variance[:, 0], covariances[k, :, 0, 0], rtol=0.01)
+    for gp, points in (lower, X[:, [0, 1, 3]]), (targets[0], X):
+        assert gp.checkgrad(step=1e-4, tolerance=1e-2)
+        low, high = gp.predict_quantiles(points, (0.1, 99.9))
+        assert np.mean((low < (draws := gp.posterior_samples_f(points, 50)[:, 0])) & (draws < high)) > 0.9
+        step = 1e-5 * np.eye(points.shape[1])[0]
+        slope = (gp.predict(points + step)[0] - gp.predict(points - step)[0]) / 2e-5
+        np.testing.assert_allclose(gp.predictive_gradients(points)[0][:, 0], slope, atol=1e-2)
+
+
+def test_a_default_search_is_fitted_by_gpys_own_inference(bowl, monkeypatch):
+    calls, inference = [], GPy.core.GP.parameters_changed
+    monkeypatch.setattr(GPy.core.GP, "parameters_changed", lambda gp: calls.append(inference(gp)))
+    mfbo.minimize(bowl, [(0, 1)] * 2, budget=2, seed=0)
+    assert len(calls) > 20
 
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_evidence_undoes_an_exponential(sign):
     x = np.random.default_rng(0).random((40, 2))
     y = sign * np.exp(1.5 * np.sin(3 * x).sum(axis=1))
-    assert sign * fitted(training_of([x, x[:0]], [y, y[:0]]), warp=True).state["searches"][0]["lower"]["bends"][0] > 1.5
+    assert sign * fitted(training_of([x, x[:0]], [y, y[:0]]), warp=True).state["searches"][0]["lower"]["skews"][0] > 1.5
 
 
 def test_what_features_miss_in_a_pool_still_passes_from_the_cheap_level():
     rng = np.random.default_rng(0)
     pool = mfbo.Pool(pd.DataFrame(rng.random((40, 2))))
     x, unexplained = pool.features(pool.rows), rng.normal(size=40)
-    posterior = fitted(training_of([x, x[:6]], [unexplained, 2 * unexplained[:6]], pool), grainy=True).outputs[0]
+    posterior = fitted(training_of([x, x[:6]], [unexplained, 2 * unexplained[:6]], pool), nugget=True).outputs[0]
     np.testing.assert_allclose(posterior.mean(x, 1), 2 * unexplained, atol=0.3)
 
 
-@pytest.mark.parametrize("form", [Grainy, Separable])
+@pytest.mark.parametrize("form", [Nugget, Separable])
 def test_a_kernels_gradient_and_diagonal(form):
     rng, kernel = np.random.default_rng(0), form(Stationary("matern52", np.array([0, 1, 1]), 0.3))
     x, weights = rng.random((6, 3))[[0, 0, 1, 2, 3, 4]], np.cov(rng.normal(size=(6, 9)))
@@ -145,14 +161,12 @@ def test_a_sum_of_curves_in_six_inputs_is_learnt_from_45_runs(level):
     assert np.std(fit.outputs[0].mean(x[45:], level) - y[45:]) < 0.4 * np.std(plain - y[45:])
 
 
-@pytest.mark.parametrize("bend", [-4.0, 0.0, 5.0])
-def test_any_value_is_warped_as_the_runs_are_and_goes_on_straight_outside_them(bend):
-    y = np.array([2.0, 3.0, 7.0])
-    warp, warped = Warp.of(y, bend), bent(y, np.array([bend]))[0][0]
-    np.testing.assert_allclose([warp.at(value)[0][0] for value in y], warped)
-    assert warp.at(0.5)[0] == pytest.approx(0.5)
-    assert warp.at(9.0)[0] == pytest.approx(warped[-1] + 2 * np.exp(-bend))
-    assert (warp.at(-np.inf)[0], warp.at(np.inf)[0]) == (-np.inf, np.inf)
+@pytest.mark.parametrize("skew", [-4.0, 0.0, 5.0])
+def test_the_warp_keeps_the_slope_at_the_least_run_and_goes_on_straight_outside_the_runs(skew):
+    forward = warps(np.array([2.0, 3.0, 7.0]), skew).forward
+    ((before, least, past, greatest, after, far),) = forward(np.array([0.5, 2, 2 + 1e-7, 7, 9, np.inf]))
+    assert (before, least, past / 1e-7, far) == pytest.approx((-1.5, 0, 1, np.inf), rel=1e-4)
+    assert after - greatest == pytest.approx(2 * np.exp(-skew))
 
 
 @pytest.mark.parametrize(("limited", "offset", "trusted"), [([0], 0, True), ([0], 50, False), ([], 0, False)])

@@ -1,4 +1,4 @@
-"""The optimiser's default model: co-kriging that stays humble while the target has few runs."""
+"""The optimiser's default model: co-kriging whose link to the target is averaged over its posterior."""
 
 from mfbo.models.search.model import SearchModel
 

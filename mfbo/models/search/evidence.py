@@ -11,9 +11,10 @@ from scipy import special
 
 from mfbo.arrays import Array
 from mfbo.models.search.links import CONSTANT, Below, Form, Links
-from mfbo.models.search.warp import bent, best_scale
+from mfbo.models.search.skew import best_scale, warps
 
-#: The prior odds that two closely related levels are in the same units, where the form allows for that.
+#: The prior odds that two closely related levels are in the same units, where the form allows for that: most are, but
+#: a cheap level is often a proxy or lacks a factor.
 SAME_UNITS = 2.5
 
 
@@ -58,7 +59,9 @@ class Evidence:
             scale = 1 / below.rate if below else np.abs(self.y).max(initial=0) or 1.0
             return np.log1p(odds), np.full(count, scale), np.tile(self.y, (count, 1))
         least, reach, freedom = self.y.min(), np.ptp(self.y), len(self.y) - 1
-        y, log_slopes = bent((self.y - least) / reach, links.bends * self.form.warped)
+        unit = (self.y - least) / reach
+        warp = warps(unit, links.skews * self.form.warped)
+        y, log_slopes = warp.forward(unit), warp.log_slopes(unit)[0].sum(axis=1)
         factor = links.factor(self.x, None if below is None else below.covariance, CONSTANT)
         pair = np.stack([y, links.shared[:, None] * (np.zeros(len(self.y)) if below is None else below.mean)], axis=-1)
         whitened = np.linalg.solve(factor, pair - pair.mean(axis=1, keepdims=True))

@@ -13,7 +13,8 @@ import numpy as np
 from scipy import special
 
 from mfbo.arrays import Array
-from mfbo.models.latents import SAME_POINT, correlation
+from mfbo.gp.kernels import SAME_POINT, correlation
+from mfbo.gp.kriging import cholesky
 from mfbo.models.search import separable
 
 #: The variance of the constant, which is as good as flat.
@@ -21,14 +22,16 @@ CONSTANT = 100.0
 #: Coordinates before the lengthscales'.
 SHARED = 11
 
-#: The prior chances that the level below says nothing of the target, and that it points the wrong way.
+#: The prior. One cheap level in ten says nothing of the target, and one in a hundred has the opposite sign.
 UNRELATED, OPPOSED = 0.1, 0.01
-#: Otherwise c / r is log-normal, with this median and this spread.
+#: Otherwise c / r is log-normal: people keep a cheap model whose error is about a sixth of the variation, though a
+#: factor of ten either way is no surprise.
 ERROR, ERROR_WIDTH = 0.17, 1.3
-#: Lengthscales per root of the number of inputs; in logs, the spread that they share and that of each.
+#: Lengthscales per root of the number of inputs are the typical distance between two points of the cube, sqrt(1/6).
+#: In logs, they share most of their spread, so a few runs cannot declare one input irrelevant.
 LENGTH, LENGTH_WIDTH, LENGTH_SPREAD = 0.42, 0.6, 0.45
-#: How far the target's bend may be from that of the level below.
-BEND_WIDTH = 0.5
+#: Related levels are skewed alike, to within this. An unrelated target's skew is twice as free.
+SKEW_WIDTH = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +42,8 @@ class Below:
     covariance: Array  # (n, n)
     #: Per input.
     log_lengthscales: Array
-    #: The bend that would give the target's runs the same warp as this level's.
-    bend: float
+    #: The skew that would give the target's runs the same warp as this level's.
+    skew: float
     #: What one standard unit is, in its own units.
     spread: float
     #: If the target is in the same units: its least run in standard units, and those per unit of the target there.
@@ -56,9 +59,9 @@ class Form:
     owners: Array
     #: As `Space.spread`.
     spread: float
-    #: Whether there may be noise; whether delta may have a share for each point alone; whether g may bend.
+    #: Whether there may be noise; whether delta may have a share for each point alone; whether g may curve.
     noisy: bool
-    grainy: bool
+    nugget: bool
     warped: bool
     #: Whether the levels are likely to be in the same units, so that agreement at one run is evidence of a link.
     comparable: bool = False
@@ -68,7 +71,7 @@ class Links:
     """k hypotheses, from their coordinates (k, SHARED + inputs). Each attribute has k rows."""
 
     def __init__(self, coordinates: Array, form: Form, below: Below | None) -> None:
-        kind, error, length, borrow, smooth, trend, decay, noise, grain, bend = coordinates[:, : SHARED - 1].T
+        kind, error, length, borrow, smooth, trend, decay, noise, nugget, skew = coordinates[:, : SHARED - 1].T
         self.scale_offset = coordinates[:, SHARED - 1]
         share, inputs = special.ndtr(kind), coordinates.shape[1] - SHARED
         related = (share > UNRELATED) & (below is not None)
@@ -77,28 +80,31 @@ class Links:
         self.own = np.sqrt(1 - self.shared**2)
         typical = np.log(form.spread * LENGTH * np.sqrt(inputs))
         logs = typical + LENGTH_WIDTH * length[:, None] + LENGTH_SPREAD * coordinates[:, SHARED:]
-        # The far tail is for penalties many orders of magnitude above the rest.
-        self.bends = np.where(related, BEND_WIDTH, 2 * BEND_WIDTH) * bend + np.clip(bend - 1.5, 0, 2) ** 3 * 5
+        # The far tail is for outputs that span many decades.
+        self.skews = np.where(related, SKEW_WIDTH, 2 * SKEW_WIDTH) * skew + np.clip(skew - 1.5, 0, 2) ** 3 * 5
         if below is not None:
             # A discrepancy often depends on the inputs as the level itself does.
             logs += (related * special.ndtr(borrow))[:, None] * np.clip(below.log_lengthscales - typical, -2, 2)
-            self.bends += self.shared * below.bend * (self.shared > 0)
+            self.skews += self.shared * below.skew * (self.shared > 0)
         self.rates = np.exp(-logs)[:, None, form.owners]
         self.smooth = smooth > 0
+        # The trend's share: about a quarter of a discrepancy, and little of the target itself, but possibly all.
         share = special.expit(3 * trend - 1 - 3 * ~related)
         self._stationary_variance = self.own**2 * (1 - share)
         # A discrepancy's trend is mostly linear; the target's own is not.
         decays = np.minimum(np.where(related, decay - 2, decay / 2 - 1), 0)
         shares = separable.shares(logs[:, form.owners], decays).reshape(len(share), -1)
         self._trend_variances = (self.own**2 * share)[:, None] * shares
+        # Most simulators are deterministic; one in ten has noise above a three-hundredth of its spread.
         self.noise = np.exp(2 * np.clip(-9.5 + 2.6 * np.maximum(noise + 0.3, 0) ** 1.2, -10, 0)) * form.noisy
-        self.grain = special.expit(2 * grain - 3) if form.grainy else None
+        # As `Nugget`'s prior: a twentieth of the variance.
+        self.nugget = special.expit(2 * nugget - 3) if form.nugget else None
 
     def _stationary(self, squared: Array) -> Array:
         for shape, chosen in (("rbf", self.smooth), ("matern52", ~self.smooth)):
             squared[chosen] = correlation(shape, squared[chosen])[0]
-        if self.grain is not None:
-            squared += self.grain[:, None, None] * ((squared > SAME_POINT) - squared)
+        if self.nugget is not None:
+            squared += self.nugget[:, None, None] * ((squared > SAME_POINT) - squared)
         return squared
 
     def matrix(self, x: Array, other_x: Array) -> Array:
@@ -121,14 +127,7 @@ class Links:
         matrix = self.matrix(x, x) + constant
         if below is not None:
             matrix += (self.shared**2)[:, None, None] * below
-        diagonal = np.einsum("kii->ki", matrix)
-        diagonal += (self.noise + 1e-9 * self.own**2 + 1e-11)[:, None]
-        for jitter in (1e-8, 1e-6, 1e-4, 1e-2):
-            try:
-                return np.linalg.cholesky(matrix)
-            except np.linalg.LinAlgError:
-                diagonal += jitter
-        return np.linalg.cholesky(matrix)
+        return cholesky(matrix, self.noise[:, None])[0]
 
 
 def without_strays(coordinates: Array) -> Array:

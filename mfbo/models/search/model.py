@@ -9,48 +9,49 @@ from scipy import special
 
 from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities
+from mfbo.gp.exact import LinearPosterior
+from mfbo.gp.fitting import SEARCH_RUNS
+from mfbo.gp.kernels import Latent, Nugget, Stationary
+from mfbo.gp.posterior import Posterior
+from mfbo.gp.training import Training, thinned
+from mfbo.models.autoregressive import CoKriging
 from mfbo.models.base import Fit, Model, State
-from mfbo.models.cokriging import SEARCH_RUNS, CoKriging, thinned
-from mfbo.models.latents import Grainy, Latent, Stationary
-from mfbo.models.linear_gp import LinearPosterior
-from mfbo.models.posterior import Posterior
 from mfbo.models.search.evidence import Evidence, sample
 from mfbo.models.search.links import SHARED, Below, Form, without_strays
 from mfbo.models.search.posterior import LinkedPosterior
 from mfbo.models.search.separable import Separable
-from mfbo.models.search.warp import Warp, groups, likeliest_bends, warped
-from mfbo.models.training import Training
+from mfbo.models.search.skew import groups, likeliest_skews, warped, warps
 from mfbo.space import Pool
 
+#: Enough that one of them is likely to be unrelated while that is still credible.
 HYPOTHESES = 16
 #: Sweeps of the sampler after a new run at the target.
 SWEEPS = 30
 #: With more runs than this at the target, the most probable link is as good as an average.
 FEW_RUNS = 50
-#: A first fit takes hundreds of steps, so it begins on at most this many runs.
+#: A first fit takes hundreds of steps, so its early turns use at most this many runs.
 SKETCH_RUNS = 100
-#: The evidence chooses between a rough and a smooth kernel.
-SHAPES = ("matern52", "rbf")
-#: The cheapest level's typical lengthscale per root of the number of inputs, and its spread in logs.
-TYPICAL, WIDTH = 0.4, 0.65
+#: The cheapest level's lengthscales per root of the number of inputs are about the typical distance between two points
+#: of the cube, and seldom over four times that; a discrepancy's are longer.
+TYPICAL, WIDTH, DISCREPANCY = 0.4, 0.65, 0.6
 
 
-class Steady(CoKriging):
+class TightPriors(CoKriging):
     """Co-kriging with a firmer prior on lengthscales: a search that takes an input for irrelevant never finds out."""
 
     trust = (2.0,)
 
-    def __init__(self, shape: str, grainy: bool) -> None:
-        super().__init__(shape, restarts=2)
-        self.grainy = grainy
+    def __init__(self, nugget: bool) -> None:
+        super().__init__("auto", restarts=2)
+        self.nugget = nugget
 
     def latent(self, kernel: Any, position: int, training: Training) -> Latent:
         space = training.space
         # A table's columns are not chosen inputs, and many of them really are irrelevant.
         width = 1.0 if position or isinstance(space, Pool) else WIDTH
-        smooth = Stationary(kernel, space.owners, space.spread * (0.6 if position else TYPICAL), width)
-        if self.grainy:
-            return Grainy(smooth)
+        smooth = Stationary(kernel, space.owners, space.spread * (DISCREPANCY if position else TYPICAL), width)
+        if self.nugget:
+            return Nugget(smooth)
         return Separable(smooth) if not position and len(smooth.prior) > 1 else smooth
 
 
@@ -58,7 +59,7 @@ class Options(NamedTuple):
     """How one output is modelled."""
 
     warp: bool
-    grainy: bool
+    nugget: bool
     comparable: bool
 
 
@@ -66,14 +67,14 @@ class SearchModel(Model):
     """Co-kriging for an optimiser.
 
     With `warp`, the first output is an objective to minimise, and may be warped. `limited` are the outputs that are
-    only compared with limits. `noisy` says that there is known to be noise; `grainy`, that the candidates are separate
+    only compared with limits. `noisy` says that there is known to be noise; `nugget`, that the candidates are separate
     things which their features describe only in part.
     """
 
     def __init__(
-        self, warp: bool = False, noisy: bool = False, grainy: bool = False, limited: Sequence[int] = ()
+        self, warp: bool = False, noisy: bool = False, nugget: bool = False, limited: Sequence[int] = ()
     ) -> None:
-        self.warp, self.noisy, self.grainy = warp and not noisy, noisy, grainy and not noisy
+        self.warp, self.noisy, self.nugget = warp and not noisy, noisy, nugget and not noisy
         self.limited = list(limited)
 
     def settings(self) -> State:
@@ -98,7 +99,7 @@ class SearchModel(Model):
         fidelities, warp = training.fidelities, self.warp and position == 0
         many = np.count_nonzero(training.levels == fidelities.target) > FEW_RUNS
         if fidelities.continuous or not fidelities.ordered or many or self.noisy:
-            posterior, kriging = _kriging(training, Options(warp, self.grainy, False), state.get("all"), rng)
+            posterior, kriging = _kriging(training, Options(warp, self.nugget, False), state.get("all"), rng)
             return posterior, {"all": kriging}
         limited = position in self.limited
         # Equal runs, as of a flag or a clipped excess, would be explained by a warp that squeezes out the limit.
@@ -106,7 +107,7 @@ class SearchModel(Model):
         # A limit means the same at every level, so a limited output's levels most likely share their units. In a pool
         # only the best few rows reach the target, and they alone would not show a link.
         comparable = limited or isinstance(training.space, Pool)
-        return _linked(training, Options(bool(warp), self.grainy, comparable), state, rng)
+        return _linked(training, Options(bool(warp), self.nugget, comparable), state, rng)
 
 
 def _linked(
@@ -119,62 +120,49 @@ def _linked(
         rest = replace(training.rows(~top), fidelities=Fidelities(fidelities.labels[:-1]))
         lower, learnt["lower"] = _kriging(rest, options, state.get("lower"), rng)
         highest = int(rest.levels.max())
-        warp = Warp.of(rest.y[rest.levels == highest, 0], learnt["lower"]["bends"][highest])
-        below, offset = _below(lower, warp, x, y)
+        below, offset = _below(lower, rest.y[rest.levels == highest, 0], learnt["lower"]["skews"][highest], x, y)
     owners = np.unique(training.space.owners, return_inverse=True)[1]
     noisy = bool(np.isnan(training.noise_std[top]).any())
-    form = Form(owners, training.space.spread, noisy, options.grainy, options.warp, options.comparable)
+    form = Form(owners, training.space.spread, noisy, options.nugget, options.warp, options.comparable)
     evidence = Evidence(x, y, below, form)
     if rng is None:
         learnt = state
     else:
         learnt |= _hypotheses(evidence, state, rng)
     links = evidence.links(without_strays(np.array(learnt["coordinates"])))
-    _, scales, bent = evidence.explain(links)
+    _, scales, values = evidence.explain(links)
     spread = below.spread if below else 1.0
     if len(y):
-        warp = Warp.of(y, links.bends * (options.warp and evidence.informative))
-    return LinkedPosterior(lower, fidelities.target, links, offset, spread, scales, x, bent, warp, learnt), learnt
+        warp = warps(y, links.skews * (options.warp and evidence.informative))
+    else:
+        warp = warps(rest.y[rest.levels == highest, 0], learnt["lower"]["skews"][highest])
+    runs, target = training.rows(top), fidelities.target
+    return LinkedPosterior(lower, target, links, offset, spread, scales, runs, x, values, warp, learnt), learnt
 
 
 def _kriging(
     training: Training, options: Options, state: State | None, rng: np.random.Generator | None
 ) -> tuple[LinearPosterior, State]:
     """Co-kriging of warped outputs. The warp and the covariance take turns, one turn each step."""
-    shape, rival = state["shapes"] if state else SHAPES
-    model, warp = Steady(shape, options.grainy), options.warp
-    bends = np.array(state["bends"]) if state else np.zeros(len(groups(training)))
+    model, skews = TightPriors(options.nugget), np.array(state["skews"]) if state else np.zeros(len(groups(training)))
     if state and (rng is None or state["runs"] == len(training)):
-        return model.restore_output(warped(training, bends), state), state
+        return model.restore_output(warped(training, skews), state), state
     assert rng is not None
-    bends *= warp
-    latest, rows = state, thinned(training.levels, SEARCH_RUNS, rng)
-    if not state and len(rows) > SKETCH_RUNS:
-        latest = model.fit_output(training.rows(thinned(training.levels, SKETCH_RUNS, rng)), rng, None).state
-    for _ in range(3 if warp and not state else 1):
-        if warp and latest:
-            current = model.restore_output(warped(training, bends).rows(rows), latest)
-            bends = likeliest_bends(training.rows(rows), current)
-        posterior = model.fit_output(warped(training, bends).rows(rows), rng, latest)
-        latest = posterior.state
-    shelved = state and state["shelved"]
-    if rival != shape and (not state or rng.random() < min(8 / len(training), 0.3)):
-        challenger = Steady(rival, options.grainy).fit_output(posterior.problem.training, rng, shelved or latest)
-        if _log_density(challenger) > _log_density(posterior):
-            posterior, challenger, shape, rival = challenger, posterior, rival, shape
-        shelved = challenger.state
+    skews *= options.warp
+    for most in (SEARCH_RUNS,) if state else (*[SKETCH_RUNS] * (3 if options.warp else 1), SEARCH_RUNS):
+        rows = thinned(training.levels, most, rng)
+        if options.warp and state:
+            current = model.restore_output(warped(training, skews).rows(rows), state)
+            skews = likeliest_skews(training.rows(rows), current)
+        posterior = model.fit_output(warped(training, skews).rows(rows), rng, state)
+        state = posterior.state
     if len(rows) < len(training):
-        posterior = Steady(shape, options.grainy).restore_output(warped(training, bends), posterior.state)
-    learnt = {"bends": bends.tolist(), "runs": len(training), "shapes": [shape, rival], "shelved": shelved}
-    return posterior, posterior.state | learnt
+        posterior = model.restore_output(warped(training, skews), posterior.state)
+    return posterior, posterior.state | {"skews": skews.tolist(), "runs": len(training)}
 
 
-def _log_density(posterior: LinearPosterior) -> float:
-    return posterior.kriging.log_likelihood + posterior.problem.prior.log_density(posterior.parameters)[0]
-
-
-def _below(lower: LinearPosterior, warp: Warp, x: Array, y: Array) -> tuple[Below, float]:
-    """The highest of the lower levels as the target's runs see it, and its typical value."""
+def _below(lower: LinearPosterior, seen_y: Array, skew: float, x: Array, y: Array) -> tuple[Below, float]:
+    """The highest of the lower levels, with runs `seen_y`, as the target's runs see it; and its typical value."""
     problem = lower.problem
     level, seen = problem.training.fidelities.target, problem.training.x[:200]
     means, variances = lower.moments(seen, level)
@@ -183,15 +171,16 @@ def _below(lower: LinearPosterior, warp: Warp, x: Array, y: Array) -> tuple[Belo
         spread = float(problem.scaling.scales[-1])
     mean, covariance = lower.mean(x, level), lower.covariance(x, level, x, level)
     covered = np.ptp(mean) / np.ptp(means) if len(x) and np.ptp(means) else 0.0
-    lengthscales = lower.kernel[problem.covariance.parts[0]][: len(set(problem.training.space.owners))]
-    (least,), (slope,) = warp.at(y.min() if len(y) else warp.least)
+    lengthscales = lower.kernel[problem.covariance.slices[0]][: len(set(problem.training.space.owners))]
+    warp, least = warps(seen_y, skew), (y if len(y) else seen_y).min()
+    slope = np.exp(warp.log_slopes(np.clip(least, seen_y.min(), seen_y.max()))[0].item())
     return Below(
         (mean - offset) / spread,
         covariance / spread**2,
         lengthscales,
-        warp.bends[0] * min(covered, 1),
+        skew * min(covered, 1),
         spread,
-        (least - offset) / spread,
+        (warp.centre + warp.forward(least).item() - offset) / spread,
         slope / spread,
     ), offset
 

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from mfbo.arrays import Array
-from mfbo.models.posterior import Posterior, matched
+from mfbo.gp.kriging import blocks
+from mfbo.gp.posterior import Posterior, mixture_moments
+from mfbo.gp.training import Training
+from mfbo.gp.warp import Warp
+from mfbo.models.search.link_gp import LinkKernel, link_gp
 from mfbo.models.search.links import CONSTANT, Links
-from mfbo.models.search.warp import Warp
-
-BLOCK = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,8 @@ class LinkedPosterior(Posterior):
     spread: float
     #: (k,): the target's standard unit.
     scales: Array
-    #: The target's runs, then its pending runs.
+    runs: Training
+    #: The features of the target's `runs`, then of its pending runs.
     x: Array
     #: (k, runs), warped.
     y: Array
@@ -40,8 +42,13 @@ class LinkedPosterior(Posterior):
         return self.learnt
 
     @property
-    def gp(self) -> Any:
-        return super().gp if self.lower is None else self.lower.gp
+    def gp(self) -> list[Any]:
+        """The lower levels' GPy model, if there are any, then one of the target for each link, once it has runs."""
+        models = [self.lower.gp] if self.lower else []
+        for k, shared in enumerate(self.links.shared if len(self.runs) else ()):
+            kernel = LinkKernel(self.links, k, self.lower, self.target - 1, shared / self.spread)
+            models.append(link_gp(replace(self.runs, y=self.y[k, :, None]), kernel, self.scales[k]))
+        return models
 
     @cached_property
     def _linked(self) -> Any:
@@ -94,8 +101,11 @@ class LinkedPosterior(Posterior):
         own = self.scales[:, None, None] * residuals @ inverse
         return own / len(own), (self.links.shared**2 @ own[:, 0]) / len(own) / self.spread**2
 
+    def _blocks(self, x: Array) -> list[Array]:
+        return blocks(x, len(self.scales) * max(len(self.x), 32))
+
     def mean(self, x: Array, level: float) -> Array:
-        if level < self.target or len(x) > BLOCK:
+        if level < self.target or len(self._blocks(x)) > 1:
             return super().mean(x, level)
         (own, below), (_, _, centres, constant) = self._mean_weights, self._solved
         total = (own @ self.links.matrix(self.x, x)).sum(axis=(0, 1)) + constant * own.sum() + centres.mean()
@@ -106,10 +116,10 @@ class LinkedPosterior(Posterior):
             ) + below @ cross[0]
         return total
 
-    def parts(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
-        if len(x) > BLOCK:
-            blocks = [self.parts(x[start : start + BLOCK], levels) for start in range(0, len(x), BLOCK)]
-            return np.concatenate([b[0] for b in blocks], axis=1), np.concatenate([b[1] for b in blocks], axis=1)
+    def components(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
+        if len(pieces := self._blocks(x)) > 1:
+            means, covariances = zip(*(self.components(piece, levels) for piece in pieces), strict=True)
+            return np.concatenate(means, axis=1), np.concatenate(covariances, axis=1)
         weights, lower_mean, lower_covariance, whitened = self._pieces(x, levels)
         covariance = np.empty((len(weights), *lower_covariance.shape))
         for a, level in enumerate(levels):
@@ -121,11 +131,11 @@ class LinkedPosterior(Posterior):
                 covariance[:, :, a, b] = covariance[:, :, b, a] = entry
         return self._means(levels, weights, lower_mean, whitened), covariance
 
-    def in_parts(self, value: float) -> Array:
-        return self.warp.at(value)[0][:, None]
+    def warped(self, value: float) -> Array:
+        return self.warp.centre + self.warp.forward(np.array(value))
 
     def joint(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
-        return matched(*self.parts(x, levels))
+        return mixture_moments(*self.components(x, levels))
 
     def covariance(self, x: Array, level: float, other_x: Array, other_level: float) -> Array:
         sides = []
@@ -155,7 +165,7 @@ class LinkedPosterior(Posterior):
         links = self.links
         if level < self.target:
             return self.noise_variance(level)
-        variances = (links.noise + (0 if links.grain is None else links.grain * links.own**2)) * self.scales**2
+        variances = (links.noise + (0 if links.nugget is None else links.nugget * links.own**2)) * self.scales**2
         # The prior spans orders of magnitude, so hypotheses agree only where the runs have shown it.
         low, typical = np.quantile(variances, [0.15, 0.5])
         return float(typical if low > 0.35 * typical else 0.0)

@@ -7,8 +7,8 @@ from numpy.polynomial.chebyshev import chebvander
 from scipy import special
 
 from mfbo.arrays import Array
-from mfbo.models.latents import Pullback, Stationary
-from mfbo.models.priors import Prior
+from mfbo.gp.kernels import Pullback, Stationary
+from mfbo.gp.priors import Prior
 
 DEGREES = np.arange(1, 7)
 #: These give each Chebyshev polynomial a mean square of one over its range.

@@ -89,8 +89,8 @@ class ConstrainedAcquisition:
         """(levels, n)"""
         return np.array([_checked(self._gains[int(look.level == look.target)](look), look) for look in looks])
 
-    def _look(self, output: int, features: Array, levels: Sequence[float], by_part: bool) -> list[LookAhead]:
-        looks = look_ahead(self.posteriors[output], features, levels, self.surrogate.target, by_part)
+    def _look(self, output: int, features: Array, levels: Sequence[float], by_component: bool) -> list[LookAhead]:
+        looks = look_ahead(self.posteriors[output], features, levels, self.surrogate.target, by_component)
         if len(self.posteriors) == 1:
             return looks
         gives = self.surrogate.gives
@@ -98,19 +98,19 @@ class ConstrainedAcquisition:
 
     def __call__(self, features: Array, levels: Sequence[float]) -> Array:
         surrogate, count = self.surrogate, self.surrogate.objective_count
-        by_part = count == 1 and self.acquisition.by_part
+        by_component = count == 1 and self.acquisition.by_component
         if count == 1 and not surrogate.limits:
-            return self._acquired(self._look(0, features, levels, by_part)).T
+            return self._acquired(self._look(0, features, levels, by_component)).T
         # From here on the target is the last level. Each factor has a log variance (n,) and shares removed (levels, n).
         everything = [*levels] if surrogate.target in levels else [*levels, surrogate.target]
-        looks = [self._look(j, features, everything, by_part) for j in range(count)]
+        looks = [self._look(j, features, everything, by_component) for j in range(count)]
         if len(self._incumbents[0]):
             promise, variances, shares = self._improvement(looks[0]) if count == 1 else self._hypervolume(looks)
         else:
             # Until something is feasible, any feasible point is worth a typical difference in the objectives.
             promise, variances, shares = np.log(surrogate.spreads).sum(), [], []
         for j in surrogate.limits:
-            own = self._look(j, features, everything, by_part=True)
+            own = self._look(j, features, everything, by_component=True)
             chances = surrogate.log_meets(j, own[0].mean, own[0].std)
             unsure, chance = np.maximum(chances, -1e6) + log_complement(chances), log_mean(chances)
             promise = promise + chance

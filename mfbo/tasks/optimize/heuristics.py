@@ -149,7 +149,7 @@ def screen(step: Step, choice: Choice) -> Choice:
     posterior = surrogate.posteriors[0]
 
     def shares(x: Array, levels: Sequence[float]) -> Array:
-        looks = look_ahead(posterior, x, levels, surrogate.target, by_part=True)
+        looks = look_ahead(posterior, x, levels, surrogate.target, by_component=True)
         return np.log(np.column_stack([(look.correlation**2).mean(axis=0) for look in looks]) + 1e-300)
 
     rates = surrogate.cost_model.score(shares, cheaper, step.least_cost)(choice.values[None])[0]

@@ -77,6 +77,6 @@ class Restart:
         return improvement + 2 * np.log(-np.expm1(-away) + TINY) + self.surrogate.log_feasible(look.x) / INFLATION**2
 
     def _gain(self, features: Array, levels: Sequence[float], promise: Callable[[LookAhead], Array]) -> Array:
-        looks = look_ahead(self.posterior, features, levels, self.surrogate.target, by_part=True)
+        looks = look_ahead(self.posterior, features, levels, self.surrogate.target, by_component=True)
         gains = promise(looks[0]) + np.log(HOPE)
         return np.column_stack([log_mean(gains + look.log_share) for look in looks])

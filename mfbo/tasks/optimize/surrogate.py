@@ -115,7 +115,7 @@ class OptimizationSurrogate(Surrogate):
     def log_feasible(self, features: Array) -> Array:
         total = np.zeros(len(features))
         for j in self.limits:
-            mean, covariance = self.fit.outputs[j].parts(features, [self.target])
+            mean, covariance = self.fit.outputs[j].components(features, [self.target])
             total += log_mean(self.log_meets(j, mean[..., 0], np.sqrt(np.abs(covariance[..., 0, 0]) + 1e-300)))
         return total
 
@@ -125,7 +125,7 @@ class OptimizationSurrogate(Surrogate):
 
     @cached_property
     def _warped_limits(self) -> dict[int, list[Array]]:
-        return {j: [*map(self.fit.outputs[j].in_parts, limits)] for j, limits in self.limits.items()}
+        return {j: [*map(self.fit.outputs[j].warped, limits)] for j, limits in self.limits.items()}
 
     @cached_property
     def estimates(self) -> Estimates:
