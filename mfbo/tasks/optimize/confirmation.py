@@ -69,13 +69,13 @@ def confirm(surrogate: OptimizationSurrogate, left: float, can_wait: bool) -> Pr
     return surrogate.proposal(chosen, surrogate.target, "confirm")
 
 
-def before_stopping(surrogate: OptimizationSurrogate, can_wait: bool) -> Proposal | Wait | None:
+def before_stopping(surrogate: OptimizationSurrogate) -> Proposal | None:
     """What an answer still needs when the search ends early."""
     if not surrogate.noisy:
         return check_noise(surrogate)
-    counts, study = surrogate.estimates.counts, surrogate.study
-    if counts[surrogate.front].max() + len(study.pending) >= repeats(counts.sum()):
+    made = surrogate.notes.get("closing repeats", 0)
+    if made >= repeats(surrogate.committed_runs) - 1:
         return None
-    if study.pending and can_wait:
-        return Wait()
-    return surrogate.proposal(surrogate.front_values[counts[surrogate.front].argmax()], surrogate.target, "confirm")
+    surrogate.notes["closing repeats"] = made + 1
+    least_repeated = surrogate.estimates.counts[surrogate.front].argmin()
+    return surrogate.proposal(surrogate.front_values[least_repeated], surrogate.target, "confirm")

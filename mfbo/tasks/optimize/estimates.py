@@ -46,11 +46,12 @@ class Estimates:
 
         # Measured from the first run, so that equal runs have exactly their value.
         sample_mean = runs.y[first] + mean(runs.y - runs.y[first][point])
-        repeats, target = len(rows) - len(first), runs.fidelities.target
-        if repeats:
-            freedom, pooled = repeats, np.sqrt(((runs.y - sample_mean[point]) ** 2).sum(axis=0) / repeats)
+        squares, target = ((runs.y - sample_mean[point]) ** 2).sum(axis=0), runs.fidelities.target
+        if squares.any():
+            freedom = len(rows) - len(first)
+            pooled = np.sqrt(squares / freedom)
         else:
-            # Until a point has been repeated, all the scatter of the runs may be noise.
+            # Until repeats have differed, all the scatter of the runs may be noise.
             freedom = max(len(rows) - 1, 1)
             pooled = runs.y.std(axis=0, ddof=1) if len(rows) > 1 else np.full(runs.y.shape[1], np.inf)
         declared = np.sqrt(mean(runs.noise_std**2))

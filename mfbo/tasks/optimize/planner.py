@@ -93,7 +93,7 @@ class Optimizer:
         if choice.worth == -np.inf:
             return BUDGET_SPENT if study.fidelities.measured else EXHAUSTED
         if self.tolerance and choice.worth < np.log(self.tolerance) and _settled(surrogate):
-            return confirmation.before_stopping(surrogate, study.can_wait) or CONVERGED
+            return confirmation.before_stopping(surrogate) or CONVERGED
         return surrogate.proposal(choice.values, choice.level, choice.origin)
 
     def _choose(self, surrogate: OptimizationSurrogate, levels: Sequence[float]) -> Choice:

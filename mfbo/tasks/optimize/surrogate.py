@@ -11,6 +11,7 @@ from mfbo.acquisition.hypervolume import non_dominated
 from mfbo.acquisition.improvement import log_complement, log_mean, log_within
 from mfbo.acquisition.search import explore
 from mfbo.arrays import Array
+from mfbo.gp.training import usable_rows
 from mfbo.models import Model, Posterior, Training
 from mfbo.records import SINGLE_OUTPUT, output_names
 from mfbo.space.region import Region
@@ -130,12 +131,13 @@ class OptimizationSurrogate(Surrogate):
     @cached_property
     def estimates(self) -> Estimates:
         """Of the signed outputs of the points that were run at the target. Its `rows` are those of `runs`."""
-        runs = self.runs
-        rows = np.flatnonzero((runs.levels == self.target) & np.isfinite(runs.outputs).all(axis=1))
+        training = self.training
+        complete = (training.levels == self.target) & np.isfinite(training.y).all(axis=1)
+        rows = usable_rows(self.runs, training.stochastic)[complete]
         if not self.noisy or not len(rows):
-            return Estimates.exact(rows, runs.outputs[rows] * self.signs)
-        complete = self.training.rows((self.training.levels == self.target) & np.isfinite(self.training.y).all(axis=1))
-        return Estimates.noisy(rows, runs.values[rows], complete, self.fit.outputs if self.modelled else ())
+            return Estimates.exact(rows, training.y[complete])
+        posteriors = self.fit.outputs if self.modelled else ()
+        return Estimates.noisy(rows, self.runs.values[rows], training.rows(complete), posteriors)
 
     @cached_property
     def verified(self) -> Array:

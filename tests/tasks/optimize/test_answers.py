@@ -69,3 +69,27 @@ def test_a_wide_range_is_searched_to_its_last_digit(variable, within):
 
     best = mfbo.minimize(lambda x: (x[0] - 271828183) ** 2, [variable], budget=80, seed=0, callback=stop)
     assert best.fun <= within
+
+
+def test_a_noisy_answer_is_confirmed_before_a_tolerance_stops_the_search():
+    rng = np.random.default_rng(0)
+    simulator = mfbo.Simulator([lambda x: x @ x + 0.01 * rng.normal()], [1], noise=0.01)
+    best = mfbo.minimize(simulator, [(-1, 1)], budget=500, tolerance=0.02, seed=0)
+    assert "tolerance" in best.stop_reason and best.spent < 40
+    assert (best.history.x0 == best.x[0]).sum() >= 2
+
+
+def test_repeats_that_agree_by_chance_do_not_make_an_answer_certain():
+    low, high = told([0.4, 0.4, 0.4, 0, 0.7, 1], {"y": np.array([0.0, 0, 0, 1, 1, 1])}).interval()
+    assert high - low > 0.5
+
+
+def test_a_noisy_front_has_an_interval_for_each_value():
+    def run(x, seed):
+        return {"near": x[0] ** 2 + 0.01 * np.random.default_rng(seed).normal(), "far": x[0]}
+
+    simulator = mfbo.Simulator([run], [1], stochastic=True)
+    front = mfbo.minimize(simulator, [(0, 1)], objective={"near": "min", "far": "max"}, budget=12, seed=0)
+    (low, high), x = front.interval(0.999), np.ravel(front.x)
+    assert ((low[:, 0] < x**2) & (x**2 < high[:, 0])).all()
+    np.testing.assert_array_equal([low[:, 1], high[:, 1]], [x, x])
