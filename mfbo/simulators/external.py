@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -60,9 +60,9 @@ class External(ABC):
     def fingerprint(self) -> dict[str, Any]:
         """What decides its answers, in JSON's types. A store keeps digests of it, and refuses a level with another."""
 
-    def named_files(self) -> tuple[dict[str, Path], dict[str, Path]]:
-        """By name, the files and folders that it certainly only reads, and the other files that it names."""
-        return {}, {}
+    def named_files(self, fidelities: Sequence[Any]) -> tuple[list[Path], list[Path]]:
+        """At any of `fidelities`: the files and folders that it certainly only reads, and others that it names."""
+        return [], []
 
     def given_texts(self) -> dict[str, Any]:
         """What it was set up with that may be secret, and so must be taken out of a failure's text."""

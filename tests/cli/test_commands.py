@@ -113,3 +113,17 @@ def test_several_processes_ask_and_tell_at_once(mfbo_command, write):
     runs = table(mfbo_command("export"))
     assert sorted(runs["run_id"]) == [0, 1, 2, 3]
     assert runs["y"].equals(runs["a"])
+
+
+def test_another_function_or_setting_is_refused_even_under_a_version(mfbo_command, write, tmp_path):
+    (tmp_path / "drag_model.py").write_text("def f(x, shift):\n    return x['a'] + sum(shift)\n\n\ng = f\n")
+
+    def run(name, shift, version, code=0):
+        write(rest=f'[simulator]\nfunction = "drag_model:{name}"\nsettings.shift = [{shift}]\n{version}', budget=2)
+        return mfbo_command("run", code)
+
+    run("f", 0, "version = 1")
+    assert "the setting function" in run("g", 0, "version = 1", 2)
+    assert 'version = "harmless: shift"' in run("f", 1, "version = 1", 2)
+    run("f", 1, 'version = "harmless: shift"')
+    run("f", 1, "version = 1")

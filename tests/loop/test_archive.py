@@ -9,6 +9,7 @@ from contextlib import closing
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import mfbo
 from mfbo.loop.stored import read_store
@@ -267,3 +268,76 @@ def test_every_task_resumes_as_if_uninterrupted(store, task, options):
     resumed = run(function, store=store)
     pd.testing.assert_frame_equal(resumed.history, whole.history, check_exact=True)
     assert resumed.headline() == whole.headline()
+
+
+def free_runs(*points):
+    return mfbo.Data.from_arrays([np.array(points)], [np.array(points) ** 2])
+
+
+def test_given_runs_stay_until_they_are_replaced(sweep, store):
+    def given():
+        return sweep(store=store).result().history.query("run_origin == 'data'")["x0"].tolist()
+
+    sweep(store=store, data=free_runs(0.1, 0.2)).close()
+    with sweep(store=store) as loop:
+        request = loop.ask()
+        loop.tell(request, request.x[0] ** 2)
+        loop.add_data(free_runs(0.2, 0.3, request.x[0]))
+    assert given() == given() == [0.1, 0.2, 0.3]
+    sweep(store=store, data=free_runs(0.4)).close()
+    assert given() == [0.4]
+    with sweep(store=store) as loop:
+        loop.use_data(None)
+    assert given() == []
+
+
+def test_a_reader_passes_over_runs_that_the_input_constraints_forbid(store):
+    def loop(least, **options):
+        task = mfbo.tasks.Minimize(input_constraints=lambda x: x[0] >= least)
+        return mfbo.Loop(task, [(0, 1)], 1, budget=9, seed=0, store=store, **options)
+
+    with loop(0.25, data=free_runs(0.1, 0.3, 0.9)) as first:
+        assert read_store(store).result().x == [0.3]
+        first.tell(first.ask(), -1.0, x=[0.5])
+    assert read_store(store).result().x == [0.5]
+    loop(0.6).close()
+    assert read_store(store).result().x == [0.9]
+
+
+class Ramp(stats.rv_continuous):
+    def _cdf(self, x):
+        return (x / self.b) ** 2
+
+    def _ppf(self, share):
+        return self.b * np.sqrt(share)
+
+
+@pytest.mark.parametrize(
+    "distribution",
+    [
+        lambda change: stats.rv_histogram(([500, 400 + change, 100], [0, 1, 2, 3]), density=False)(),
+        lambda change: stats.rv_discrete(values=([1, 2], [0.5 + change / 1000, 0.5 - change / 1000]))(),
+        lambda change: Ramp(a=0, b=3 + change, name="uniform")(),
+    ],
+    ids=["histogram", "table", "subclass"],
+)
+def test_an_empirical_distribution_is_known_by_its_quantiles(store, distribution):
+    def run(change, budget):
+        space = {"load": distribution(change)}
+        return mfbo.integrate(lambda x: x["load"], space, budget=budget, method="mc", emulator=False, store=store)
+
+    run(0, 12)
+    result = run(1e-13, 16)
+    with pytest.raises(mfbo.StoreError, match="load has another distribution"):
+        run(1, 20)
+    stored = read_store(store).result()
+    assert stored.history.equals(result.history) and stored.headline() == result.headline()
+
+
+def test_a_cheap_level_needs_only_what_the_task_asks_of_it(sweep):
+    class Lenient(sweep.task):
+        def cheap_needs(self, names):
+            return ("drag",)
+
+    simulator = mfbo.Simulator([lambda x: {"drag": 1, "lift": np.nan}] * 2, [1, 1])
+    assert sweep(simulator, 2, task=Lenient()).run().history["run_status"].tolist() == ["ok", "failed"]

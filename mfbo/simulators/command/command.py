@@ -11,7 +11,7 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -150,17 +150,16 @@ class Command(External):
             "noise_std": self.noise_std,
         }
 
-    def named_files(self) -> tuple[dict[str, Path], dict[str, Path]]:
-        values = self._constants | self.settings
-        arguments = [placeholders.fill(text, values) for text in self.arguments]
-        # A program that is missing is reported by `check`, and one that an input chooses is not known yet.
-        with suppress(ValueError):
-            arguments = self._resolved(values)
-        texts = [placeholders.fill(text, values) for _, text in self._texts()]
-        named = files_in([*arguments, *texts, *map(str, self.settings.values())], self.here)
-        programs = {name: path for name, path in named.items() if is_program(path)}
-        copied = {source.name: source for source in self.files}
-        return programs | copied, {name: path for name, path in named.items() if name not in programs}
+    def named_files(self, fidelities: Sequence[Any]) -> tuple[list[Path], list[Path]]:
+        texts = [str(setting) for setting in self.settings.values()]
+        for extra in [{"fidelity": fidelity} for fidelity in fidelities] or [{}]:
+            values = self._constants | self.settings | extra
+            # A program that is missing is reported by `check`, and one that an input chooses is not known yet.
+            with suppress(ValueError, TypeError):
+                texts += [placeholders.fill(text, values) for _, text in self._texts()]
+                texts += self._resolved(values)
+        named = files_in(texts, self.here)
+        return [*filter(is_program, named), *self.files], list(filterfalse(is_program, named))
 
     def given_texts(self) -> dict[str, Any]:
         options = (re.fullmatch(r"-+([\w-]+)[= ](.+)", text) for text in map(" ".join, pairwise(["", *self.arguments])))

@@ -18,15 +18,15 @@ def is_program(path: Path) -> bool:
     return os.path.isfile(path) and (path.suffix.lower() in PROGRAMS if path.suffix else os.access(path, os.X_OK))
 
 
-def files_in(texts: Iterable[str], here: Path) -> dict[str, Path]:
-    """The files that `texts` give in full, by a name that outlasts a move of the folder `here`."""
-    found = {}
+def files_in(texts: Iterable[str], here: Path) -> list[Path]:
+    """The files whose full paths are in `texts`."""
+    found = []
     for text in texts:
-        # The folder's own name may have spaces.
+        # The name of the folder `here` may have spaces.
         words = re.findall(rf"(?:{re.escape(str(here))}|[^\s=:;,'\"<>()])+", text)
         for word in dict.fromkeys([text, *words]):
             if os.path.isabs(word) and os.path.isfile(word) and _is_simulators(path := Path(word)):
-                found[path.relative_to(here).as_posix() if path.is_relative_to(here) else path.name] = path
+                found.append(path)
     return found
 
 

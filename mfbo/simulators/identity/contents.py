@@ -32,10 +32,10 @@ class Contents:
     #: For a message, such as a function's name.
     title: str
     digests: Identity = field(default_factory=dict)
-    #: The programs, files and folders that it certainly reads, by name.
-    files: dict[str, Path] = field(default_factory=dict)
+    #: The programs, files and folders that it certainly reads.
+    files: list[Path] = field(default_factory=list)
     #: Other files that it names, which it may read or write.
-    named_files: dict[str, Path] = field(default_factory=dict)
+    named_files: list[Path] = field(default_factory=list)
     #: The text that it is set up with, by name, some of which may be secret.
     texts: list[tuple[str, str]] = field(default_factory=list)
 
@@ -50,11 +50,11 @@ class Contents:
         for kind, paths in (("files", self.files), ("named files", self.named_files)):
             found[kind] = {
                 name: _file_digest(file)
-                for root, path in paths.items()
+                for root, path in _by_name(paths).items()
                 for name, file in _files_in(root, path)
                 if not (file.name.startswith(store.name) and file.resolve().parent == store.parent)
             }
-        return self.digests | found
+        return found | {kind: parts for kind, parts in self.digests.items() if kind not in found}
 
 
 def changed_parts(before: Identity, now: Identity) -> Iterator[tuple[str, str]]:
@@ -80,8 +80,17 @@ def portable(text: str, home: Path) -> str:
     if text == str(home):
         return "{here}"
     text = text.replace(f"{home}{os.sep}", "{here}/")
-    # A file elsewhere is known by its name and its content.
-    return os.path.basename(text) if os.path.isabs(text) and Path(text).suffix and " " not in text else text
+    # A file is known by its name and its content, wherever it lies.
+    path = text.removeprefix("{here}")
+    is_file = os.path.isabs(path) and Path(path).suffix and not {" ", "{"}.intersection(path)
+    return os.path.basename(path) if is_file else text
+
+
+def _by_name(paths: list[Path]) -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    for path in dict.fromkeys(paths):
+        found[f"{path.name} ({len(found) + 1})" if path.name in found else path.name] = path
+    return found
 
 
 def _files_in(name: str, path: Path) -> Iterator[tuple[str, Path]]:

@@ -10,14 +10,13 @@ import sys
 import sysconfig
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
 from datetime import date, timedelta
 from enum import Enum
 from functools import cached_property, partial
 from importlib.util import find_spec
 from numbers import Number
 from pathlib import Path, PurePath
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -56,8 +55,6 @@ class Walk:
         inner = function.func if isinstance(function, partial) else function
         self.contents.title = getattr(inner, "__name__", type(inner).__name__)
         module = sys.modules.get(getattr(inner, "__module__", None) or "")
-        if file := getattr(module, "__file__", None):
-            self._home = Path(os.path.abspath(file)).parent
         # A simulator may itself be an installed package.
         if module and isinstance(inner, FunctionType) and not module.__name__.startswith("mfbo."):
             self._package = module.__name__.partition(".")[0]
@@ -90,9 +87,11 @@ class Walk:
         if issubclass(kind, type | Enum | tuple | list | Number | str | External) or not self._is_plain(kind):
             return None
         self._follow_class(kind, name)
-        if is_dataclass(kind) and not hasattr(value, "__dict__"):
-            return {entry.name: getattr(value, entry.name, None) for entry in fields(kind)}
-        return dict(getattr(value, "__dict__", {}))
+        slots = [
+            key for base in kind.__mro__ for key, member in vars(base).items() if type(member) is MemberDescriptorType
+        ]
+        slotted = {key: getattr(value, key, None) for key in slots if not key.startswith("__")}
+        return slotted | dict(getattr(value, "__dict__", {}))
 
     def _is_plain(self, kind: type) -> bool:
         named = f"{kind.__module__}.{kind.__name__}"
@@ -202,6 +201,10 @@ class Walk:
         self.contents.add(BYTECODE, name, code.instructions)
         if code.source is not None:
             self.contents.add("source", name, code.source)
+        outer = self._home, self._depth
+        if file := function.__globals__.get("__file__"):
+            self._home = Path(os.path.abspath(file)).parent
+        self._depth = 0
         for text in code.texts:
             self._mention(text)
         for module in code.imports:
@@ -216,14 +219,13 @@ class Walk:
         if any(read.name == "super" for read in reads):
             reads += map(Read, positional[:1])
         prefix = "" if name == ROOT else f"{name}."
-        outer, self._depth = self._depth, 0
         for read in reads:
             if read.name in scope:
                 path, value, whole = self._resolve(scope[read.name], read)
                 self._record(prefix + path, value, called=read.called and whole)
-        self._depth = outer
         used = {read.name for read in reads}
         self.bind(name, {key: entry for key, entry in bound.items() if key in used and _is_data(entry)})
+        self._home, self._depth = outer
 
     def bind(self, name: str, arguments: Mapping[str, Any]) -> None:
         """What is bound to a level's own function are its settings."""
@@ -266,20 +268,21 @@ class Walk:
 
     def _mention(self, text: str) -> None:
         if len(text) < 1000:
-            for word in {text, *re.split(r"[\s=]+", text)}:
-                for path in (os.path.abspath(word), self._home / word):
+            for word in dict.fromkeys([text, *re.split(r"[\s=]+", text)]):
+                for path in (self._home / word, os.path.abspath(word)):
                     if os.path.isfile(path) and word != sys.executable:
-                        self.contents.named_files.setdefault(portable(word, self._home), Path(path))
+                        self.contents.named_files.append(Path(path))
+                        break
 
     def _add_file_of(self, module: ModuleType | None) -> None:
         if module and self._is_users(module.__name__) and (file := vars(module).get("__file__")):
-            self.contents.files[Path(file).name] = Path(file)
+            self.contents.files.append(Path(file))
 
     def _add_module(self, name: str) -> None:
         with suppress(ImportError, ValueError):
             spec = find_spec(name)
             if spec and spec.origin and spec.has_location and not _is_library(spec.origin):
-                self.contents.files[Path(spec.origin).name] = Path(spec.origin)
+                self.contents.files.append(Path(spec.origin))
 
 
 def _is_library(file: str) -> bool:

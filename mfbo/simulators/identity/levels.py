@@ -1,7 +1,7 @@
 """The contents of each level of a simulator, be it a function, a program or a server."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,8 @@ def contents_by_level(simulator: Simulator) -> dict[str, Contents]:
     """By each level's name. A continuous fidelity has one entry, and a level that is run by hand has none."""
     levels = {name: level for name, level in _levels(simulator).items() if level is not by_hand}
     distinct = {id(level): level for level in levels.values()}
-    found = {key: _contents(level) for key, level in distinct.items()}
+    fidelities = simulator.fidelities.labels if simulator.function else ()
+    found = {key: _contents(level, fidelities) for key, level in distinct.items()}
     return {name: found[id(level)] for name, level in levels.items()}
 
 
@@ -64,21 +65,21 @@ def _empty(title: str, external: bool) -> Contents:
     return contents
 
 
-def _contents(level: Callable[..., Any]) -> Contents:
+def _contents(level: Callable[..., Any], fidelities: Sequence[Any]) -> Contents:
     contents = _empty(type(level).__name__, external=isinstance(level, External))
     if isinstance(level, External):
-        _add_external(contents, level, "")
+        _add_external(contents, level, "", fidelities)
     else:
         Walk(contents, partial(_add_external, contents)).level(level)
     return contents
 
 
-def _add_external(contents: Contents, level: External, prefix: str) -> None:
+def _add_external(contents: Contents, level: External, prefix: str, fidelities: Sequence[Any] = ()) -> None:
     fingerprint = json.loads(json.dumps(level.fingerprint()))
     _add_fingerprint(contents, fingerprint, getattr(level, "here", Path.cwd()), prefix)
-    read, named = level.named_files()
-    contents.files |= read
-    contents.named_files |= named
+    read, named = level.named_files(fidelities)
+    contents.files += read
+    contents.named_files += named
     contents.texts += _texts(level.given_texts(), "")
 
 
