@@ -14,7 +14,7 @@ from .data import Data as Data
 from .emulator import Emulator as Emulator
 from .emulator import Prediction as Prediction
 from .emulator import Validation as Validation
-from .emulator.saving import load as load
+from .emulator.loading import load as load
 from .loop import Loop as Loop
 from .loop import SimulatorError as SimulatorError
 from .loop import last_result as last_result

@@ -8,7 +8,6 @@ import json
 import os
 import secrets
 import shutil
-import warnings
 import zipfile
 from collections.abc import Mapping
 from dataclasses import fields, replace
@@ -19,10 +18,10 @@ import numpy as np
 
 from mfbo import models
 from mfbo.arrays import Array, stream
-from mfbo.emulator.emulator import Emulator
+from mfbo.emulator.fitted import Fitted
 from mfbo.fidelities import fidelities_from_description
+from mfbo.gp.training import Training
 from mfbo.models.base import Fit, Model
-from mfbo.models.training import Training
 from mfbo.records import RunTable
 from mfbo.space import Distribution, Real, Space
 from mfbo.space.described import space_from_description, variable_from_description
@@ -49,7 +48,7 @@ class SavedSpace(Space):
         return self._spread
 
 
-def save(emulator: Emulator, path: str | os.PathLike) -> None:
+def save(emulator: Fitted, path: str | os.PathLike) -> None:
     """Write the file whole or not at all, and only if it will load. It replaces nothing but an emulator."""
     destination, contents = _path(path).resolve(), _contents(emulator)
     if not destination.parent.is_dir():
@@ -81,38 +80,6 @@ def save(emulator: Emulator, path: str | os.PathLike) -> None:
         partial.unlink(missing_ok=True)
 
 
-def load(path: str | os.PathLike, model: Model | None = None) -> Emulator:
-    """Read the emulator that `Emulator.save` wrote.
-
-    If this version's model cannot reproduce the saved predictions, it is fitted again to the file's runs. A warning
-    and the emulator's summary then say so.
-
-    Parameters
-    ----------
-    path
-        The file, which is never changed.
-    model
-        A model of your own class must be given again, with its settings.
-
-    Returns
-    -------
-    Emulator
-    """
-    if model is not None and not isinstance(model, Model):
-        raise TypeError(f"model must be the model that the emulator was fitted with, not {model!r}.")
-    saved = SavedEmulator(path, model)
-    try:
-        return saved.restored()
-    except ValueError:
-        note = (
-            f"The emulator in {str(path)!r} was fitted again to its {len(saved.training):,} runs, since this mfbo's "
-            f"{type(saved.model).__name__} does not reproduce the saved fit. Save it again to keep the new one."
-        )
-    emulator = saved.refitted(note)
-    warnings.warn(note, stacklevel=2)
-    return emulator
-
-
 class SavedEmulator:
     """A file's model and runs, checked. They outlast the form of what the model learnt."""
 
@@ -136,7 +103,7 @@ class SavedEmulator:
         except Exception as error:
             raise ValueError(f"The emulator in {str(path)!r} cannot be rebuilt: {error}") from error
 
-    def restored(self) -> Emulator:
+    def restored(self) -> Fitted:
         """Raises `ValueError` unless it predicts what it did."""
         spread = np.nanmax(self.training.y, axis=0) - np.nanmin(self.training.y, axis=0)
         mean, std = self.predictions
@@ -152,13 +119,13 @@ class SavedEmulator:
             raise ValueError("it no longer predicts what it did.")
         return emulator
 
-    def refitted(self, note: str) -> Emulator:
+    def refitted(self, note: str) -> Fitted:
         with threads_for(len(self.training)):
             fit = self.model.fit(self.training, stream(0, "emulator"))
         return self._emulator(replace(fit, notes=(*fit.notes, note)))
 
-    def _emulator(self, fit: Fit) -> Emulator:
-        return Emulator(self.model, fit, self.training, self.runs, self.outputs)
+    def _emulator(self, fit: Fit) -> Fitted:
+        return Fitted(self.model, fit, self.training, self.runs, self.outputs)
 
 
 def _is_replaceable(path: Path) -> bool:
@@ -184,7 +151,7 @@ def _is_ours(model: Model) -> bool:
     return name in dir(models) and getattr(models, name) is type(model)
 
 
-def _contents(emulator: Emulator) -> dict[str, Any]:
+def _contents(emulator: Fitted) -> dict[str, Any]:
     training, space = emulator.training, _portable(emulator.space)
     header = {
         "format": FORMAT,
@@ -195,6 +162,7 @@ def _contents(emulator: Emulator) -> dict[str, Any]:
         "state": emulator.fit.state,
         "outputs": emulator.outputs,
         "space": space.describe(),
+        "stochastic": training.stochastic,
         "spread": emulator.space.spread,
         "fidelities": emulator.fidelities.describe(),
     }
@@ -226,7 +194,7 @@ def _portable(space: Space) -> Space:
     return Space(variables, space.named)
 
 
-def _probed(emulator: Emulator, features: Array) -> Array:
+def _probed(emulator: Fitted, features: Array) -> Array:
     """(2, outputs, n): the target's means and standard deviations."""
     means, variances = zip(
         *(p.moments(features, emulator.fidelities.target) for p in emulator.fit.outputs), strict=True
@@ -254,6 +222,7 @@ def _runs(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> tuple[Train
         **given,
         fidelities=fidelities_from_description(header["fidelities"]),
         space=SavedSpace(space_from_description(header["space"]), header["spread"]),
+        stochastic=header.get("stochastic", False),
     )
     given = {field.name: arrays.get(f"runs_{field.name}") for field in fields(RunTable)}
     runs = RunTable(**given)

@@ -55,6 +55,14 @@ def test_spaces_and_fidelities_of_every_kind_come_back(tmp_path):
     assert_alike(emulator, reloaded(emulator, tmp_path), {"a": X, "b": 2, "c": X, "d": X, "e": 3}, 16)
 
 
+def test_noise_that_was_declared_stays_out_of_the_intervals(tmp_path):
+    simulator = mfbo.Simulator(
+        [lambda x, seed: x[0] + np.random.default_rng(seed).normal(0, 0.1)], [1], stochastic=True
+    )
+    emulator = mfbo.emulate(simulator, [(0, 1)], budget=12, seed=0, model=QUICK).emulator
+    assert_alike(emulator, reloaded(emulator, tmp_path), X)
+
+
 def test_a_pool_comes_back(tmp_path):
     frame = pd.DataFrame({"x": X, "kind": list("abababa")})
     emulator = mfbo.emulate(lambda row: row.x**2, mfbo.Pool(frame), budget=4, seed=0, model=QUICK).emulator

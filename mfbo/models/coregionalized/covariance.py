@@ -3,9 +3,9 @@
 import numpy as np
 
 from mfbo.arrays import Array
-from mfbo.models.latents import Latent, Pullback
-from mfbo.models.linear_kernel import LinearCovariance
-from mfbo.models.priors import Prior
+from mfbo.gp.covariance import LinearCovariance
+from mfbo.gp.kernels import Latent, Pullback
+from mfbo.gp.priors import Prior
 
 
 class Mixing:
@@ -13,7 +13,7 @@ class Mixing:
 
     def __init__(self, outputs: int, levels: int, rank: int, varies: Array, runs: Array) -> None:
         """`varies` and `runs` say of each series whether its runs differ, and how many it has."""
-        self.count, self.rank = outputs * levels, rank
+        self.count, self.levels, self.rank = outputs * levels, levels, rank
         self.latent_count = rank + self.count
         self.blocks = {"weights": self.count * rank, "log_own_scale": self.count}
         # A level's weights are those of its output's first level plus a change, which ties in a level with few runs.
@@ -67,8 +67,8 @@ class Intrinsic(LinearCovariance):
 
     def __init__(self, loading: Mixing, latent: Latent) -> None:
         super().__init__(loading, [latent])
-        self.latent, (self.shared,) = latent, self.parts
-        self.latents, self.parts = [latent] * loading.latent_count, self.parts * loading.latent_count
+        self.latent, (self.shared,) = latent, self.slices
+        self.latents, self.slices = [latent] * loading.latent_count, self.slices * loading.latent_count
 
     def between_series(self, parameters: Array) -> Array:
         """B"""

@@ -7,18 +7,21 @@ Borgwardt (2011), "Efficient inference in matrix-variate Gaussian models with ii
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 
 from mfbo.arrays import Array
+from mfbo.gp.kriging import FLAT, JITTERS, blocks
+from mfbo.gp.limits import check_dense
+from mfbo.gp.model import ExactGP
+from mfbo.gp.posterior import Posterior, gaussian_draws
+from mfbo.gp.problem import LinearProblem
+from mfbo.gp.training import Training
 from mfbo.models.coregionalized.covariance import Intrinsic
-from mfbo.models.kriging import FLAT, JITTERS
-from mfbo.models.limits import check_dense
-from mfbo.models.linear_gp import BLOCK, LinearGP, LinearProblem
-from mfbo.models.posterior import Posterior, gaussian_draws
-from mfbo.models.training import Training
+from mfbo.models.outputs import JointFit
 
 
 def on_a_grid(series: Training) -> bool:
@@ -43,7 +46,7 @@ class Kronecker:
         matrix, self._pullback = self.covariance.latent.differentiable(parameters[self.covariance.shared], self.x)
         between = self.covariance.between_series(parameters)
         #: (T,) standardised variances.
-        self.noise = (problem.known_noise + problem.inferred_noise(self.log_noise))[::size]
+        self.noise = problem.noise.variances(self.log_noise)[::size]
         self._jitter = JITTERS[0] * matrix.diagonal().mean()
         deviations = np.sqrt(self.noise + self._jitter * between.diagonal())
         self.spectrum, self.directions = _eigen(matrix)
@@ -53,20 +56,20 @@ class Kronecker:
         self.precisions = 1 / (np.outer(self.spectrum, self.strengths) + 1)
         y, ones = self.directions.T @ problem.y.reshape(count, size).T @ self.separate, self.directions.sum(axis=0)
         #: (T,): the precision of each column's constant.
-        self.certainty = ones**2 @ self.precisions
+        self.trend_precision = ones**2 @ self.precisions
         self.trend = ones[:, None] * self.precisions
-        self.constants = (self.trend * y).sum(axis=0) / self.certainty
+        self.constants = (self.trend * y).sum(axis=0) / self.trend_precision
         residual = y - np.outer(ones, self.constants)
         self.alpha = self.precisions * residual
         self.log_likelihood = float(
             -0.5 * ((residual * self.alpha).sum() - np.log(self.precisions).sum() + y.size * np.log(2 * np.pi))
             - (size - 1) * np.log(deviations).sum()
-            - 0.5 * np.log(self.certainty / FLAT).sum()
+            - 0.5 * np.log(self.trend_precision / FLAT).sum()
         )
 
     def gradient(self) -> Array:
         """Of the log likelihood."""
-        alpha, strengths, trend = self.alpha, self.strengths, self.trend / np.sqrt(self.certainty)
+        alpha, strengths, trend = self.alpha, self.strengths, self.trend / np.sqrt(self.trend_precision)
         leverage = self.precisions - trend**2
         inner = (alpha * strengths) @ alpha.T + (trend * strengths) @ trend.T - np.diag(self.precisions @ strengths)
         by_series, by_noise = (
@@ -75,22 +78,12 @@ class Kronecker:
         )
         by_series += np.diag(self._jitter * by_noise.diagonal())
         by_latent = self._pullback(self.directions @ inner @ self.directions.T / 2)
-        by_run = by_noise.diagonal().repeat(len(alpha)) / len(alpha)
-        return np.concatenate(
-            [
-                self.covariance.gradient(self.parameters, by_series, by_latent),
-                self.problem.noise_gradient(self.log_noise, by_run),
-            ]
-        )
+        inferred = np.isnan(self.problem.noise.known[:: len(alpha)])
+        by_kernel = self.covariance.gradient(self.parameters, by_series, by_latent)
+        return np.concatenate([by_kernel, 2 * by_noise.diagonal() * inferred * self.noise])
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pullback": None}
-
-
-def log_likelihood(problem: LinearProblem, parameters: Array) -> tuple[float, Array]:
-    """As `LinearProblem.log_likelihood`."""
-    solved = Kronecker(problem, parameters)
-    return solved.log_likelihood, solved.gradient()
 
 
 def _eigen(matrix: Array) -> tuple[Array, Array]:
@@ -110,16 +103,16 @@ class KroneckerPosterior(Posterior):
         return {"parameters": self.parameters.tolist(), "scaling": self.problem.scaling.describe()}
 
     @property
-    def gp(self) -> LinearGP:
+    def gp(self) -> ExactGP:
         """The same model with its dense covariance."""
         check_dense(len(self.problem.y), "A dense GPy model", "Use the emulator's own methods.", "values")
-        return LinearGP(self.problem, self.parameters)
+        return ExactGP(self.problem.assembly, self.parameters)
 
     def _project(self, x: Array) -> tuple[Array, Array, Array]:
         """The covariances (m, n) with the eigenvectors of K; and each column's means and trend term, (m, T)."""
         solved = self.solved
         cross = self.latent.matrix(self.kernel, x, solved.x) @ solved.directions
-        trend = (1 - cross @ solved.trend * solved.strengths) / np.sqrt(solved.certainty)
+        trend = (1 - cross @ solved.trend * solved.strengths) / np.sqrt(solved.trend_precision)
         return cross, solved.constants + cross @ solved.alpha * solved.strengths, trend
 
     def _mixing(self, levels: Sequence[float]) -> tuple[Array, Array]:
@@ -129,7 +122,7 @@ class KroneckerPosterior(Posterior):
 
     def joint(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
         solved, (offsets, weights), means, variances = self.solved, self._mixing(levels), [], []
-        for block in np.array_split(x, 1 + len(x) // max(BLOCK // len(solved.x), 256)):
+        for block in blocks(x, len(solved.x)):
             cross, mean, trend = self._project(block)
             prior = np.outer(self.latent.diagonal(self.kernel, block), solved.strengths)
             means.append(mean)
@@ -151,6 +144,17 @@ class KroneckerPosterior(Posterior):
 
     def sample_series(self, x: Array, levels: Sequence[float], count: int, rng: np.random.Generator) -> Array:
         """(count, n, k) draws, joint across the points and the series."""
+        check_dense(len(x), "A joint sample", "Draw at fewer points, or use predict.", "points")
         offsets, weights = self._mixing(levels)
         columns = [gaussian_draws(self._covariance(x, x, own), count, rng) for own in np.eye(weights.shape[1])]
         return offsets + (self._project(x)[1] + np.stack(columns, axis=-1)) @ weights.T
+
+
+@dataclass(frozen=True, eq=False)
+class KroneckerFit(JointFit):
+    """Views of one `KroneckerPosterior`."""
+
+    def sample(self, x: Array, level: float, count: int, rng: np.random.Generator) -> Array:
+        whole = self.outputs[0].whole
+        assert isinstance(whole, KroneckerPosterior)
+        return whole.sample_series(x, [view.first + level for view in self.outputs], count, rng)

@@ -1,22 +1,22 @@
-"""Several outputs as one, with a level for each series; and each output's view of the posterior that results."""
+"""Several outputs as one, with a level for each series, which is one output at one level."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities
-from mfbo.models.base import Fit
-from mfbo.models.cokriging import thinned
-from mfbo.models.coregionalized.kronecker import KroneckerPosterior
-from mfbo.models.limits import check_dense
-from mfbo.models.linear_gp import LinearProblem
-from mfbo.models.posterior import Posterior, gaussian_draws
-from mfbo.models.scaling import Scaling
-from mfbo.models.training import Training
+from mfbo.gp.problem import LinearProblem
+from mfbo.gp.scaling import Scaling
+from mfbo.gp.training import Training, thinned
+from mfbo.models.coregionalized.covariance import Intrinsic, Mixing
+from mfbo.models.coregionalized.kronecker import Kronecker, on_a_grid
+
+#: A subset keeps at least this many runs for each level, however many outputs each has.
+FEWEST_RUNS = 12
 
 
 def as_series(training: Training) -> Training:
@@ -39,62 +39,59 @@ def series_scaling(training: Training) -> Scaling:
     return Scaling(*map(np.concatenate, zip(*own, strict=True)))
 
 
-def rough_correlations(problem: LinearProblem, rng: np.random.Generator) -> Array:
-    """Between series, from some runs of the sparser of each pair and the nearest runs of the denser."""
-    series, count = problem.training, problem.training.fidelities.count
-    chosen = thinned(series.levels, 40 * count, rng)
-    members = series.levels[chosen] == np.arange(count)[:, None]
-    y, correlations = problem.y[chosen], np.zeros((count, count))
-    for level in problem.populated:
-        rows = series.levels == level
-        nearest = problem.y[rows][KDTree(series.x[rows]).query(series.x[chosen])[1]]
-        correlations[int(level)] = members @ (y * nearest) / np.sqrt((members @ y**2) * (members @ nearest**2) + 1e-12)
-    sizes = np.bincount(series.levels.astype(int), minlength=count)
-    denser = (1 + np.sign(sizes[:, None] - sizes)) / 2
-    return denser * correlations + (denser * correlations).T
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SeriesProblem(LinearProblem):
+    """Its `training` is `as_series`, and its covariance's loading is `mixing`."""
 
+    mixing: Mixing
 
-class OutputView(Posterior):
-    """The series from `first` on, as the levels of one output."""
+    @cached_property
+    def is_kronecker(self) -> bool:
+        return isinstance(self.covariance, Intrinsic) and on_a_grid(self.training)
 
-    def __init__(self, whole: Posterior, first: int) -> None:
-        self.whole, self.first = whole, first
+    def log_likelihood(self, parameters: Array) -> tuple[float, Array]:
+        if not self.is_kronecker:
+            return super().log_likelihood(parameters)
+        solved = Kronecker(self, parameters)
+        return solved.log_likelihood, solved.gradient()
 
-    @property
-    def state(self) -> dict[str, Any]:
-        return self.whole.state
+    def subset(self, most: int, rng: np.random.Generator) -> Self:
+        """Some of the runs, with all their outputs: about as dear as a dense problem of `most` values."""
+        series, levels = self.training, self.mixing.levels
+        # On a grid a point is kept at every level, so that the subset is one too.
+        strata = series.levels % levels * (not self.is_kronecker)
+        runs, run = np.unique(np.column_stack([strata, series.x]), axis=0, return_inverse=True)
+        count = most // 2 if self.is_kronecker else max(most * len(runs) // len(series), FEWEST_RUNS * levels)
+        return replace(self, training=series.rows(np.isin(run, thinned(runs[:, 0], count, rng))))
 
-    @property
-    def gp(self) -> Any:
-        """The one model of every output. The last column of its X is the series."""
-        return self.whole.gp
+    def restart(self, attempt: int, rng: np.random.Generator) -> Array:
+        """Co-kriging's, with weights from the series' rough correlations in place of the prior's zeros."""
+        start = super().restart(attempt, rng)
+        if attempt < 2:
+            weights = self.mixing.resembling(self._rough_correlations(rng))
+            start[: len(weights)] = weights + 0.05 * rng.standard_normal(len(weights))
+        return start
 
-    def mean(self, x: Array, level: float) -> Array:
-        return self.whole.mean(x, self.first + level)
+    def converted(self, parameters: Array, source: Self) -> Array:
+        """From the intrinsic model, whose kernel each latent function copies."""
+        covariance = source.covariance
+        kernels = [parameters[own] for own in covariance.slices]
+        return np.concatenate([parameters[covariance.mixing], *kernels, parameters[len(covariance.prior) :]])
 
-    def joint(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
-        return self.whole.joint(x, [self.first + level for level in levels])
-
-    def covariance(self, x: Array, level: float, other_x: Array, other_level: float) -> Array:
-        return self.whole.covariance(x, self.first + level, other_x, self.first + other_level)
-
-    def noise_variance(self, level: float) -> float:
-        return self.whole.noise_variance(self.first + level)
-
-
-@dataclass(frozen=True, eq=False)
-class CoupledFit(Fit):
-    outputs: tuple[OutputView, ...]
-
-    def sample(self, x: Array, level: float, count: int, rng: np.random.Generator) -> Array:
-        whole, series = self.outputs[0].whole, [view.first + level for view in self.outputs]
-        gridded = isinstance(whole, KroneckerPosterior)
-        check_dense(len(x) * (1 if gridded else len(series)), "A joint sample", "Draw at fewer points.", "values")
-        if isinstance(whole, KroneckerPosterior):
-            return whole.sample_series(x, series, count, rng)
-        # In standard deviations, or outputs in small units would be lost in the rounding of the others.
-        covariance = np.block([[whole.covariance(x, a, x, b) for b in series] for a in series])
-        scales = np.sqrt(np.abs(covariance.diagonal()).reshape(len(series), -1).max(axis=1)).repeat(len(x)) + 1e-150
-        draws = scales * gaussian_draws(covariance / np.outer(scales, scales), count, rng)
-        means = np.column_stack([whole.mean(x, own) for own in series])
-        return means + draws.reshape(count, len(series), len(x)).transpose(0, 2, 1)
+    def _rough_correlations(self, rng: np.random.Generator) -> Array:
+        """Between series, from some runs of the sparser of each pair and the nearest runs of the denser."""
+        series, count = self.training, self.mixing.count
+        chosen = thinned(series.levels, 40 * count, rng)
+        members, y, correlations = (
+            self.mixing.members(series.levels[chosen]).T,
+            self.y[chosen],
+            np.zeros((count, count)),
+        )
+        for level in self.populated:
+            rows = series.levels == level
+            nearest = self.y[rows][KDTree(series.x[rows]).query(series.x[chosen])[1]]
+            sizes = np.sqrt((members @ y**2) * (members @ nearest**2) + 1e-12)
+            correlations[int(level)] = members @ (y * nearest) / sizes
+        runs = np.bincount(series.levels.astype(int), minlength=count)
+        denser = (1 + np.sign(runs[:, None] - runs)) / 2
+        return denser * correlations + (denser * correlations).T

@@ -1,6 +1,6 @@
 """How the features that models see relate to the user's inputs, in which derivatives are stated."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -35,18 +35,17 @@ def stretch(variable: Variable, feature: Array) -> Array:
     return np.full(len(feature), reach(variable))
 
 
-@dataclass(frozen=True, eq=False)
-class Straightened:
+def straightened(space: Space, positions: Iterable[int], features: Array) -> Array:
     """Features with the log scale of some inputs undone: a constant coefficient is constant only on a straight axis."""
+    straight = features.copy()
+    for position in positions:
+        variable, column = space.variables[position], column_of(space, position)
+        if isinstance(variable, Real) and variable.log:
+            ratio = variable.high / variable.low
+            straight[:, column] = np.expm1(features[:, column] * np.log(ratio)) / (ratio - 1)
+    return straight
 
-    space: Space
-    positions: frozenset[int]
 
-    def __call__(self, features: Array) -> Array:
-        straight = features.copy()
-        for position in self.positions:
-            variable, column = self.space.variables[position], column_of(self.space, position)
-            if isinstance(variable, Real) and variable.log:
-                ratio = variable.high / variable.low
-                straight[:, column] = np.expm1(features[:, column] * np.log(ratio)) / (ratio - 1)
-        return straight
+def of_kind(kind: int, coordinates: Callable[[Array], Array], features: Array) -> Array:
+    """Rows of (point, kind)."""
+    return np.column_stack([coordinates(features), np.full(len(features), kind)])

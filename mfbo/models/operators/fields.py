@@ -5,9 +5,9 @@ Its covariance is G k G'. Outputs and inputs are rescaled together with G, so a 
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,33 +15,31 @@ import numpy as np
 from mfbo import checks
 from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities
+from mfbo.gp.exact import LinearPosterior
+from mfbo.gp.fitting import QUICK, warm_start
+from mfbo.gp.scaling import Scaling
+from mfbo.gp.training import Training
+from mfbo.models.autoregressive import search_modes
 from mfbo.models.base import Model, State
-from mfbo.models.linear_gp import LinearPosterior
-from mfbo.models.operators.coordinates import Straightened, column_of, reach
+from mfbo.models.operators.coordinates import column_of, of_kind, reach, straightened
 from mfbo.models.operators.equations import search_with_equations
 from mfbo.models.operators.expressions import Expression, applied, as_inputs, factors, order
 from mfbo.models.operators.kernel import Operator
-from mfbo.models.operators.posterior import FieldFit, KindPosterior
 from mfbo.models.operators.potentials import Solutions
 from mfbo.models.operators.problem import (
     Kinds,
-    RowProblem,
+    KindView,
+    OperatorProblem,
     as_rows,
     check_kernel,
-    lengthscales,
-    restored,
-    search,
-    smoothnesses,
+    operator_problems,
+    shortest_credible,
 )
-from mfbo.models.scaling import Scaling
-from mfbo.models.training import Training
+from mfbo.models.outputs import JointFit
 from mfbo.space import Space
 
 #: The lengthscale, as a share of an input's range, at which derivatives of different orders are compared.
 TYPICAL_LENGTH = 0.35
-#: A constrained field is predicted with log lengthscales this much below the most probable ones. Real fields are
-#: rougher in some places than on average, and too long a lengthscale costs far more than too short a one.
-CAUTION = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +87,8 @@ class Field:
     physics: Physics
 
     @cached_property
-    def coordinates(self) -> Straightened:
-        return Straightened(self.training.space, frozenset(self.physics.axes.values()))
+    def coordinates(self) -> Callable[[Array], Array]:
+        return partial(straightened, self.training.space, set(self.physics.axes.values()))
 
     @cached_property
     def _expressions(self) -> list[list[Expression]]:
@@ -162,7 +160,7 @@ class Field:
         offsets = np.linalg.lstsq(basis / norms, (means / sizes).T[:outputs])[0].T / norms
         return Units(amplitudes, offsets, np.where(scales > 0, scales, 1.0), varies)
 
-    def problems(self, units: Units, kernel: str) -> list[RowProblem]:
+    def problems(self, units: Units, kernel: str) -> dict[str, OperatorProblem]:
         training, readings, sizes = self.training, self.physics.readings, self._sizes(units.amplitudes)
         x = np.vstack([training.x, *(reading.x for reading in readings)])
         levels = np.concatenate([training.levels, *(np.full(len(reading.x), reading.level) for reading in readings)])
@@ -181,34 +179,21 @@ class Field:
         constants = self._constants / sizes[:, None]
         kinds = Kinds(operators, constants / np.abs(constants).max(axis=0), np.arange(len(sizes)))
         scaling = Scaling(np.zeros(len(units.scales)), units.scales, units.varies)
-        return [RowProblem.of(rows, kinds, scaling, entry) for entry in smoothnesses(kernel, self.derivatives)]
+        return operator_problems(rows, kinds, scaling, kernel, self.derivatives)
 
-    def _cautious(self, problem: RowProblem, parameters: Array) -> Array:
-        """Shorter lengthscales, with the potentials shrunk so that the outputs keep their variance."""
-        orders = np.array([max(map(order, column)) for column in self.physics.solutions.columns])
-        shift = np.zeros(len(parameters))
-        shift[lengthscales(problem)] = 1
-        if len(orders) == 1:
-            shift[: len(problem.scaling.scales)] = orders
-        else:
-            for part in problem.covariance.parts:
-                shift[part.stop - len(orders) : part.stop] = orders
-        return parameters - CAUTION * orders.any() * shift
-
-    def fit(self, units: Units, problem: RowProblem, parameters: Array) -> FieldFit:
-        solved, sizes = LinearPosterior(problem, self._cautious(problem, parameters)), self._sizes(units.amplitudes)
-        outputs = tuple(
-            KindPosterior(problem, solved, k, units.offsets @ self._constants[k], sizes[k], self.coordinates)
+    def fit(self, units: Units, problem: OperatorProblem, state: State) -> JointFit:
+        whole = LinearPosterior(problem, np.array(state["parameters"]), state)
+        sizes = self._sizes(units.amplitudes)
+        views = tuple(
+            KindView(whole, units.offsets @ self._constants[k], sizes[k], partial(of_kind, k, self.coordinates))
             for k in range(self.physics.outputs)
         )
-        described = {name: array.tolist() for name, array in vars(units).items()}
-        state = outputs[0].state | {"parameters": parameters.tolist(), "units": described}
-        return FieldFit(outputs, state, _misfit(problem, solved))
+        return JointFit(views, whole.state, _misfit(problem, whole.log_noise))
 
 
-def _misfit(problem: RowProblem, solved: LinearPosterior) -> tuple[str, ...]:
+def _misfit(problem: OperatorProblem, log_noise: Array) -> tuple[str, ...]:
     """Data that break the physics can only be explained as noise, which is worth saying."""
-    rows, errors = problem.training, problem.inferred_noise(solved.log_noise)
+    rows, errors = problem.training, problem.noise.variances(log_noise) * np.isnan(problem.noise.known)
     for level, kind in np.unique(np.column_stack([rows.levels, rows.x[:, -1]]), axis=0):
         own = (rows.levels == level) & (rows.x[:, -1] == kind)
         if own.sum() >= 10 and errors[own].mean() > max(0.2 * problem.y[own].var(), 1e-2):
@@ -259,14 +244,21 @@ class FieldModel(Model):
             physics = replace(physics, readings=[replace(r, values=signs[0] * r.values) for r in physics.readings])
         return Field(training, physics)
 
-    def fit(self, training: Training, rng: np.random.Generator, start: State | None = None) -> FieldFit:
+    def fit(self, training: Training, rng: np.random.Generator, start: State | None = None) -> JointFit:
         field = self._field(training)
         units = field.units()
         problems, outputs = field.problems(units, self.kernel), field.physics.outputs
         if field.physics.readings:
-            return field.fit(units, *search_with_equations(problems, outputs, self.restarts, rng, start))
-        return field.fit(units, *search(problems, self.restarts, rng, start))
+            modes = search_with_equations(problems, outputs, self.restarts, rng, start)
+        else:
+            modes = search_modes(problems, rng, self.restarts, start, QUICK)
+        problem, parameters = modes[0].problem, modes[0].parameters
+        orders = [max(map(order, column)) for column in field.physics.solutions.columns]
+        if any(orders):
+            parameters = shortest_credible(problem, parameters, min(orders), rng)
+        described = {name: array.tolist() for name, array in vars(units).items()}
+        return field.fit(units, problem, {"parameters": parameters, "modes": warm_start(modes), "units": described})
 
-    def restore(self, training: Training, state: State) -> FieldFit:
+    def restore(self, training: Training, state: State) -> JointFit:
         field, units = self._field(training), Units(**{name: np.array(own) for name, own in state["units"].items()})
-        return field.fit(units, *restored(field.problems(units, self.kernel), state))
+        return field.fit(units, field.problems(units, self.kernel)[state["modes"][0][0]], state)

@@ -8,41 +8,37 @@ dynamic systems".
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mfbo import checks
 from mfbo.arrays import Array
+from mfbo.gp.exact import LinearPosterior
+from mfbo.gp.fitting import POLISH, QUICK, SEARCH_RUNS, Mode, most_probable, warm_start
+from mfbo.gp.scaling import Scaling
+from mfbo.gp.training import Training
+from mfbo.models.autoregressive import search_modes
 from mfbo.models.base import Fit, ScalarModel, State
-from mfbo.models.linear_gp import LinearPosterior
-from mfbo.models.operators.coordinates import column_of, is_numeric, stretch
+from mfbo.models.operators.coordinates import column_of, is_numeric, of_kind, stretch
 from mfbo.models.operators.kernel import IDENTITY, Operator
-from mfbo.models.operators.posterior import KindPosterior
 from mfbo.models.operators.problem import (
-    SEARCH_ROWS,
     Kinds,
-    RowProblem,
+    KindView,
+    OperatorProblem,
     as_rows,
     check_kernel,
-    lengthscales,
-    restored,
-    search,
-    smoothnesses,
-    thinned_points,
+    operator_problems,
+    shortest_credible,
 )
-from mfbo.models.priors import most_probable
-from mfbo.models.scaling import Scaling
-from mfbo.models.training import Training
 
 #: A slope that would cross this many standard deviations over its input's range is a singularity, not a trend.
 STEEPEST = 1e3
-#: A level's slopes are ignored once they lower the log density of its values by this much.
-EVIDENCE = 5.0
+#: The log prior odds that a level's slopes are right, which its values must overturn for them to be ignored.
+LOG_ODDS = 5.0
 #: Beyond this many observations, a loop searches for hyperparameters again only once a level has grown by a tenth.
 SETTLED = 150
-#: Predictions use log lengthscales this much below the most probable ones, whose intervals are too narrow.
-CAUTION = 0.15
 
 
 class GradientEnhanced(ScalarModel):
@@ -72,7 +68,9 @@ class GradientEnhanced(ScalarModel):
     def __repr__(self) -> str:
         return "GradientEnhanced()" if self.settings() == GradientEnhanced().settings() else super().__repr__()
 
-    def _problems(self, training: Training, scaling: Scaling, ignored: Sequence[int] = ()) -> list[RowProblem]:
+    def _problems(
+        self, training: Training, scaling: Scaling, ignored: Sequence[int] = ()
+    ) -> dict[str, OperatorProblem]:
         offsets, scales = scaling.at(training.levels)
         slopes = feature_slopes(training)
         slopes[np.abs(slopes) > STEEPEST * scales[:, None]] = np.nan
@@ -92,30 +90,42 @@ class GradientEnhanced(ScalarModel):
         operators += [[(((axis,), 1.0),)] for axis in range(width)]
         kinds = Kinds(operators, 1.0 - is_slope[:, None], is_slope.astype(int))
         centred = replace(scaling, offsets=np.zeros_like(scaling.offsets))
-        return [RowProblem.of(rows, kinds, centred, order) for order in smoothnesses(self.kernel, 1)]
+        return operator_problems(rows, kinds, centred, self.kernel, derivatives=1)
 
-    def fit_output(self, training: Training, rng: np.random.Generator, start: State | None) -> "SlopePosterior":
+    def fit_output(self, training: Training, rng: np.random.Generator, start: State | None) -> KindView:
         slopes = np.isfinite(feature_slopes(training)).sum(axis=1)
         counts = np.bincount(_groups(training), 1 + slopes).astype(int).tolist()
         scaling = _scaling(training)
         if start and _settled(start, counts, scaling):
-            with suppress(ValueError):  # The start has another form.
+            with suppress(KeyError, ValueError):  # The start has another form.
                 return self.restore_output(training, start)
 
-        def best(ignored: Sequence[int], start: State | None) -> tuple[RowProblem, Array]:
+        def search(ignored: Sequence[int], start: State | None) -> list[Mode[OperatorProblem]]:
             problems = self._problems(training, scaling, ignored)
+            kernel, roughest = [*problems.items()][-1]
             # Values alone seldom show how smooth a function is, and the roughest kernel is the safest.
-            return search(problems if problems[0].training.x[:, -1].any() else problems[-1:], self.restarts, rng, start)
+            allowed = problems if roughest.row_kinds.any() else {kernel: roughest}
+            return search_modes(allowed, rng, self.restarts, start, QUICK)
 
-        problem, parameters = best([], start)
-        if ignored := _contradicted(problem, parameters, rng):
-            problem, parameters = best(ignored, None)
-        return SlopePosterior(problem, parameters, scaling, ignored, counts)
+        modes = search([], start)
+        if ignored := _contradicted(modes[0], rng):
+            modes = search(ignored, None)
+        problem, parameters = modes[0].problem, modes[0].parameters
+        if problem.row_kinds.any():
+            parameters = shortest_credible(problem, parameters, 0, rng)
+        state = {
+            "parameters": parameters,
+            "modes": warm_start(modes),
+            "offsets": scaling.offsets.tolist(),
+            # The levels whose slopes were not used, and each level's observations at this search.
+            "ignored": ignored,
+            "searched": counts,
+        }
+        return _values(problem, state)
 
-    def restore_output(self, training: Training, state: State) -> "SlopePosterior":
+    def restore_output(self, training: Training, state: State) -> KindView:
         scaling = Scaling.from_description(state["scaling"] | {"offsets": state["offsets"]})
-        problem, parameters = restored(self._problems(training, scaling, state["ignored"]), state)
-        return SlopePosterior(problem, parameters, scaling, state["ignored"], state["searched"])
+        return _values(self._problems(training, scaling, state["ignored"])[state["modes"][0][0]], state)
 
     def fit(self, training: Training, rng: np.random.Generator, start: State | None = None) -> Fit:
         return _with_notes(super().fit(training, rng, start), training)
@@ -124,23 +134,9 @@ class GradientEnhanced(ScalarModel):
         return _with_notes(super().restore(training, state), training)
 
 
-class SlopePosterior(KindPosterior):
-    """The belief about the values, given values and slopes.
-
-    `ignored` lists the levels whose slopes were not used, and `searched` each level's observations at the last search.
-    """
-
-    def __init__(
-        self, problem: RowProblem, parameters: Array, scaling: Scaling, ignored: Sequence[int], searched: list[int]
-    ) -> None:
-        cautious = parameters.copy()
-        cautious[lengthscales(problem)] -= CAUTION * problem.training.x[:, -1].any()
-        super().__init__(problem, LinearPosterior(problem, cautious), 0, scaling.offsets)
-        self.mode, self.ignored, self.searched = parameters, list(ignored), searched
-
-    @property
-    def state(self) -> dict[str, Any]:
-        return super().state | {"parameters": self.mode.tolist(), "ignored": self.ignored, "searched": self.searched}
+def _values(problem: OperatorProblem, state: State) -> KindView:
+    whole = LinearPosterior(problem, np.array(state["parameters"]), state)
+    return KindView(whole, state["offsets"], rows=partial(of_kind, 0, np.asarray))
 
 
 def _settled(start: State, counts: list[int], scaling: Scaling) -> bool:
@@ -157,35 +153,32 @@ def _groups(training: Training) -> Array:
     return training.levels.astype(int) * (not training.fidelities.continuous)
 
 
-def _contradicted(problem: RowProblem, parameters: Array, rng: np.random.Generator) -> list[int]:
+def _contradicted(mode: Mode[OperatorProblem], rng: np.random.Generator) -> list[int]:
     """The levels whose values are much less probable given the slopes than without them.
 
     Slopes with the wrong sign or units agree with one another and outnumber the values, so the likelihood alone would
     rather blame the values.
     """
-    problem = thinned_points(problem, 2 * SEARCH_ROWS, int(rng.integers(2**32)))
+    problem = mode.problem.subset(2 * SEARCH_RUNS, rng)
     rows = problem.training
     is_value, groups = rows.x[:, -1] == 0, _groups(rows)
     suspects = [int(group) for group in np.unique(groups[~is_value]) if (groups[is_value] == group).sum() >= 4]
     if not suspects:
         return []
-    plain = replace(problem, training=rows.rows(is_value))
-    alone, _ = most_probable(plain.log_likelihood, plain.prior, [plain.prior.centre], 15, 0.1)
+    plain = problem.on(is_value)
+    alone, _ = most_probable(plain.log_likelihood, plain.prior, [plain.prior.centre], *POLISH)
 
     def log_density(group: int, given: Array, at: Array) -> float:
         """Of one level's values, given some rows and the values of the levels below."""
         chosen = [given | (is_value & (groups < limit)) for limit in (group + 1, group)]
-        after, before = (
-            LinearPosterior(replace(problem, training=rows.rows(own)), at).kriging.log_likelihood if own.any() else 0.0
-            for own in chosen
-        )
+        after, before = (problem.on(own).solve(at).log_likelihood if own.any() else 0.0 for own in chosen)
         return after - before
 
     nothing = np.zeros(len(rows), bool)
-    gains = {g: log_density(g, ~is_value, parameters) - log_density(g, nothing, alone) for g in suspects}
+    gains = {g: log_density(g, ~is_value, mode.parameters) - log_density(g, nothing, alone) for g in suspects}
     # One mistake usually spoils every level, so once it is seen the others must earn their place.
-    faulty = min(gains.values()) < -EVIDENCE
-    return [int(g) for g in np.unique(groups[~is_value]) if faulty and gains.get(g, 0) < EVIDENCE]
+    faulty = min(gains.values()) < -LOG_ODDS
+    return [int(g) for g in np.unique(groups[~is_value]) if faulty and gains.get(g, 0) < LOG_ODDS]
 
 
 def feature_slopes(training: Training) -> Array:
@@ -217,21 +210,25 @@ def _scaling(training: Training) -> Scaling:
 
 def _with_notes(fit: Fit, training: Training) -> Fit:
     """Say which slopes were left out, and which were found not to match the values."""
-    given, used, doubted = 0, 0, set()
+    given, used, suspect = 0, 0, set()
     for j, output in enumerate(fit.outputs):
-        assert isinstance(output, SlopePosterior)
-        runs, rows = training.output(j), output.problem.training
-        is_slope, errors = rows.x[:, -1] > 0, output.problem.inferred_noise(output.rows.log_noise)
-        given += int(np.isfinite(feature_slopes(runs)[~np.isin(_groups(runs), output.ignored)]).sum())
+        assert isinstance(output, KindView)
+        runs, problem, ignored = training.output(j), output.whole.problem, output.state["ignored"]
+        rows, is_slope, errors = (
+            problem.training,
+            problem.row_kinds > 0,
+            problem.noise.variances(output.whole.log_noise),
+        )
+        given += int(np.isfinite(feature_slopes(runs)[~np.isin(_groups(runs), ignored)]).sum())
         used += int(is_slope.sum())
-        doubted.update(output.ignored)
+        suspect.update(ignored)
         for group in np.unique(_groups(rows)[is_slope]):
             own = is_slope & (_groups(rows) == group)
-            if own.sum() >= 5 and errors[own].sum() > 0.25 * (output.problem.y[own] ** 2).sum() > 0:
-                doubted.add(group)
+            if own.sum() >= 5 and errors[own].sum() > 0.25 * (problem.y[own] ** 2).sum() > 0:
+                suspect.add(group)
     notes, fidelities = [], training.fidelities
-    if doubted:
-        where = "" if fidelities.continuous else f" at fidelity {[fidelities.label(g) for g in sorted(doubted)]}"
+    if suspect:
+        where = "" if fidelities.continuous else f" at fidelity {[fidelities.label(g) for g in sorted(suspect)]}"
         notes.append(f"The gradients{where} disagree with the values, which were trusted: check their sign and units.")
     elif not given:
         notes.append("No run has a gradient, so only values were used.")

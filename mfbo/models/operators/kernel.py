@@ -6,7 +6,7 @@ of terms c u^a p^b psi_n(s), where psi_n = (-2 d/ds)^n phi and n = |b|. One expa
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
@@ -16,8 +16,9 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from mfbo.arrays import Array
-from mfbo.models.latents import Pullback, Stationary
-from mfbo.models.priors import Prior
+from mfbo.gp.kernels import Pullback, Stationary
+from mfbo.gp.kriging import blocks
+from mfbo.gp.priors import Prior
 
 #: The axes to differentiate along, sorted, with repeats: (0, 0, 1) is d³/dx0² dx1.
 Derivative = tuple[int, ...]
@@ -120,16 +121,20 @@ class Group:
     kind: Array
 
 
+def starts_point(rows: Array) -> Array:
+    """Which rows of (point, kind) are the first of a point, whose kinds come in rising order."""
+    return np.append(True, (rows[1:, -1] <= rows[:-1, -1]) | (rows[1:, :-1] != rows[:-1, :-1]).any(axis=1))
+
+
 def grouped(rows: Array) -> list[Group]:
     """Split rows of (point, kind). Points with only the first kind stand apart, since they need far fewer terms."""
     if not len(rows):
         return []
     x, kinds = rows[:, :-1], rows[:, -1].astype(int)
-    first = np.ones(len(rows), bool)
     if (kinds == kinds[0]).all():
         everything = np.arange(len(rows))
         return [Group(everything, x, kinds[:1], everything, np.zeros(len(rows), int))]
-    first[1:] = (kinds[1:] <= kinds[:-1]) | (x[1:] != x[:-1]).any(axis=1)
+    first = starts_point(rows)
     plain = first & np.append(first[1:], True) & (kinds == 0)
     groups = []
     for chosen in (np.flatnonzero(plain), np.flatnonzero(~plain)):
@@ -169,29 +174,11 @@ class Differentiated:
             terms = terms_between(tuple(operators[k] for k in left.kinds), tuple(operators[k] for k in right.kinds))
             yield terms, precision, variance
 
-    def _factors(self, terms: Terms, precision: Array, left: Group, right: Group, extra: int) -> tuple[Array, Array]:
-        root = np.sqrt(precision)
-        squared = cdist(left.points * root, right.points * root, "sqeuclidean")
-        radial = profiles(self.smoothness, squared, terms.orders.max() + 1 + extra)
-        return terms.monomials(left.points, right.points, precision), radial
-
-    def _block(self, parameters: Array, left: Group, right: Group) -> Array:
-        total = 0.0
-        for terms, precision, variance in self._each(parameters, left, right):
-            monomials, radial = self._factors(terms, precision, left, right, 0)
-            values = (variance * radial)[terms.orders]
-            values *= monomials
-            total = total + terms.mixing @ values.reshape(len(values), -1)
-        return np.take(total, _places(left, right))
-
     def matrix(self, parameters: Array, x: Array, other_x: Array) -> Array:
-        total, lefts, step = np.empty((len(x), len(other_x))), grouped(x), max(BLOCK // max(len(x), 1), 1)
-        for start in range(0, len(other_x), step):
-            part = total[:, start : start + step]
-            rights = grouped(other_x[start : start + step])
-            for left, right in product(lefts, rights):
-                where = (left.rows,) if len(rights) == 1 else np.ix_(left.rows, right.rows)
-                part[where] = self._block(parameters, left, right)
+        total, lefts = np.empty((len(x), len(other_x))), grouped(x)
+        for columns in blocks(np.arange(len(other_x)), len(x), BLOCK):
+            for left, right in product(lefts, grouped(other_x[columns])):
+                total[np.ix_(left.rows, columns[right.rows])] = self._block(parameters, left, right, False)[0]
         return total
 
     def diagonal(self, parameters: Array, x: Array) -> Array:
@@ -199,16 +186,18 @@ class Differentiated:
         origin = np.column_stack([np.zeros((len(kinds), x.shape[1] - 1)), kinds])
         return self.matrix(parameters, origin, origin).diagonal()[kind]
 
-    def _differentiable_block(
-        self, parameters: Array, left: Group, right: Group
-    ) -> tuple[Array, Callable[[Array], Array]]:
+    def _block(
+        self, parameters: Array, left: Group, right: Group, differentiable: bool = True
+    ) -> tuple[Array, Pullback]:
         total, kept, places = np.zeros(1), [], _places(left, right)
         for terms, precision, variance in self._each(parameters, left, right):
-            monomials, radial = self._factors(terms, precision, left, right, 1)
-            radial = variance * radial
+            squared = cdist(left.points * np.sqrt(precision), right.points * np.sqrt(precision), "sqeuclidean")
+            radial = variance * profiles(self.smoothness, squared, terms.orders.max() + 1 + differentiable)
+            monomials = terms.monomials(left.points, right.points, precision)
             values = (radial[terms.orders] * monomials).reshape(len(terms.orders), -1)
             total = total + terms.mixing @ values
-            kept.append((terms, precision, monomials, radial, values))
+            if differentiable:
+                kept.append((terms, precision, monomials, radial, values))
 
         def pullback(sensitivity: Array) -> Array:
             spread = np.zeros(total.shape)
@@ -236,10 +225,10 @@ class Differentiated:
     def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
         groups = grouped(x)
         if len(groups) == 1:
-            return self._differentiable_block(parameters, groups[0], groups[0])
+            return self._block(parameters, groups[0], groups[0])
         total, inner = np.empty((len(x), len(x))), []
         for left, right in ((groups[0], groups[0]), (groups[0], groups[1]), (groups[1], groups[1])):
-            block, own = self._differentiable_block(parameters, left, right)
+            block, own = self._block(parameters, left, right)
             where = np.ix_(left.rows, right.rows)
             total[where] = total.T[where] = block
             inner.append((where, 1 if left is right else 2, own))

@@ -14,7 +14,7 @@ import pandas as pd
 from mfbo import checks
 from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities
-from mfbo.models.limits import check_dense
+from mfbo.gp.limits import check_dense
 from mfbo.models.operators.constrained import CurlFree, DivergenceFree, LinearlyConstrained
 from mfbo.models.operators.expressions import as_matrix, resolved, symbols
 from mfbo.models.operators.fields import FieldModel, Physics, Reading

@@ -36,14 +36,14 @@ def error():
 @pytest.fixture
 def check_likelihood_gradient():
     def check(emulator):
-        gp = emulator.fit.outputs[0].gp
-        parameters = gp.problem.prior.draw(np.random.default_rng(0))
-        parameters[len(gp.problem.covariance.prior) :] = -2.0
+        problem = emulator.fit.outputs[0].whole.problem
+        parameters = problem.prior.draw(np.random.default_rng(0))
+        parameters[len(problem.covariance.prior) :] = -2.0
         expected = [
-            (gp.evaluate(parameters + step)[0] - gp.evaluate(parameters - step)[0]) / 2e-5
+            (problem.log_likelihood(parameters + step)[0] - problem.log_likelihood(parameters - step)[0]) / 2e-5
             for step in 1e-5 * np.eye(len(parameters))
         ]
-        np.testing.assert_allclose(gp.evaluate(parameters)[1], expected, rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(problem.log_likelihood(parameters)[1], expected, rtol=1e-4, atol=1e-5)
 
     return check
 

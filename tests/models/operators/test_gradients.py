@@ -51,8 +51,8 @@ def test_values_and_slopes_are_reproduced_and_help(slopes, error, check_saving):
 def test_without_gradients_it_is_co_kriging(runs):
     training, rng = replace(runs(8, 4), gradient=None), np.random.default_rng(1)
     (plain,), x = CoKriging().fit(training, rng).outputs, rng.random((5, 2))
-    state = plain.state | {"smoothness": "2.5", "offsets": plain.state["scaling"]["offsets"]}
-    state |= {"parameters": [*plain.parameters, 0.0, 0.0], "ignored": [], "searched": []}
+    state = plain.state | {"offsets": plain.state["scaling"]["offsets"]}
+    state |= {"modes": [["matern52", []]], "parameters": [*plain.parameters, 0.0, 0.0], "ignored": [], "searched": []}
     enhanced = GradientEnhanced().restore_output(training, state)
     for found, expected in zip(enhanced.joint(x, [0, 1]), plain.joint(x, [0, 1]), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-9)

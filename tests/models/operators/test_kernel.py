@@ -4,7 +4,7 @@ import pytest
 import sympy
 from scipy import special
 
-from mfbo.models.latents import Stationary
+from mfbo.gp.kernels import Stationary
 from mfbo.models.operators import kernel
 from mfbo.models.operators.kernel import IDENTITY, Differentiated, profiles
 
