@@ -4,6 +4,7 @@ They are told from the runs so far, so a value that later runs approach is belie
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -21,25 +22,26 @@ REMOTE = 1e4
 CODE = re.compile(r"9\.9[9]*0*e\+(?!00)\d+|9\.992500e\+02|1\.0+e\+(?!0[0-5]$)\d+|3\.40282.e\+38|2\.147484e\+09")
 
 
-def _beyond(values: Array, others: Array) -> Array:
-    """Whether `values` lie farther from all the `others` than the nearest of those does from their median."""
-    if len(others) < 2:
-        return np.ones(len(values), bool)
-    middle = np.median(others)
-    return (values < 2 * others.min() - middle) | (values > 2 * others.max() - middle)
+def _looks_like_code(y: Array) -> Array:
+    # The pattern is slow, so it sees only round values.
+    found = (np.abs(y) >= 99) & ((y.round(2) == y) | (np.abs(y) > 1e15))
+    values = np.unique(y[found])
+    return np.isin(y, [value for value in values.tolist() if CODE.fullmatch(f"{abs(value):e}")])
 
 
-def _codes(y: Array) -> Array:
-    """The failure codes among one level's values. They may lie on either side of the rest, as -999 does."""
-    values, counts = np.unique(y, return_counts=True)
-    written = (values.round(2) == values) | (np.abs(values) > 1e15)
-    written[written] = [bool(CODE.fullmatch(f"{abs(value):e}")) for value in values[written]]
-    if not written.any():
-        return values[written]
-    others = values[~written]
-    # Among values that are not whole, only a code comes up twice.
-    stuck = (counts > 1) & (values <= -999) & bool((others % 1).any())
-    return values[written & (stuck | _beyond(values, others))]
+def _codes(y: Array, groups: Sequence[Array]) -> list[float]:
+    """The failure codes among an output's values, whose `groups` are the levels. A code may be high or low."""
+    suspect, codes = _looks_like_code(y), []
+    ordinary = np.isfinite(y) & ~suspect
+    for rows in groups:
+        others = y[ordinary & rows] if np.count_nonzero(ordinary & rows) > 1 else y[ordinary]
+        for value, count in zip(*np.unique(y[suspect & rows], return_counts=True), strict=True):
+            # Among values that are not whole, only a code comes up twice, or a ceiling.
+            stuck = value <= -999 and count > 1 and (others % 1).any()
+            apart = abs(value) > 2 * np.abs(others).max(initial=0) or (value * others <= 0).all()
+            if stuck or (apart and (len(others) or abs(value) >= 999)):
+                codes.append(value)
+    return codes
 
 
 def _least_penalty(y: Array, features: Array, acceptable: Array) -> float:
@@ -69,7 +71,7 @@ def _penalties(runs: RunTable, study: Study, signs: Array, limits: tuple[Array, 
     levels = np.zeros(len(outputs)) if study.fidelities.continuous else runs.levels
     groups = [levels == level for level in np.unique(levels)]
     for j, y in enumerate(outputs.T):
-        found[:, j] |= np.isin(y, [code for rows in groups for code in _codes(y[rows & np.isfinite(y)])])
+        found[:, j] |= np.isin(y, _codes(y, groups))
     feasible = ~((outputs < low) | (outputs > high)).any(axis=1)
     # Only a value that nobody wants can be a penalty: a bad objective, or one beyond a limit.
     unwanted: list[tuple] = [(j, sign, -np.inf, feasible) for j, sign in enumerate(signs)]

@@ -44,10 +44,11 @@ def test_a_constraint_may_have_them_too(value):
         np.maximum(X - 0.5, 0),
         X > 0.5,
         988 + np.arange(12),
+        np.append(60 + np.arange(11), 99),
         np.minimum(2e6 * X, 1e6),
         BOWL + 50 * (X > 0.5),
     ],
-    ids=["steep", "clipped", "a flag", "counting to 999", "saturating", "a jump"],
+    ids=["steep", "clipped", "a flag", "counting to 999", "a score of 99", "saturating", "a jump"],
 )
 def test_honest_values_are_kept(y):
     assert not any(failed(y)) and not any(failed(y, mfbo.tasks.Maximize()))
