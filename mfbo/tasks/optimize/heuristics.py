@@ -1,6 +1,6 @@
 """Departures from "most gain per cost" that the default search makes. None applies to a user's acquisition.
 
-No guarantee rests on them. `python -m benchmarks.ablation` switches each off alone and measures what it gains.
+No guarantee rests on them. `python -m benchmarks.optimisation.ablation` measures what each gains.
 """
 
 from collections.abc import Callable, Sequence
