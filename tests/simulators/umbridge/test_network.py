@@ -1,6 +1,7 @@
 """What gateways and networks do to a request, played by a stand-in for the server."""
 
 import json
+import re
 import threading
 import traceback
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -8,6 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import mfbo
+from mfbo.cli import main
+from mfbo.report import write_report
 from mfbo.simulators.external import RunError
 
 
@@ -144,3 +147,22 @@ def test_a_mistake_is_named_but_not_shown(options):
     with pytest.raises((ValueError, TypeError), match=next(iter(options))) as caught:
         mfbo.UMBridge(**{"url": "http://localhost"} | options)
     assert "SECRET" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_no_file_holds_the_address_or_config(server, tmp_path, capsys):
+    server.trouble = lambda run, x: 500 if run == 3 else 200
+    model = mfbo.UMBridge(f"{server.url}/SECRET?token=SECRET", config={"key": "SECRET", "pin": 918273645})
+    store = tmp_path / "study.db"
+    assert "failed" in set(mfbo.minimize(model, [(0, 1)], budget=5, seed=0, store=store).history["run_status"])
+    for command in ("status", "export"):
+        main([command, str(store)])
+    written = store.read_bytes() + write_report(store).read_bytes() + capsys.readouterr().out.encode()
+    assert not re.search(rb"SECRET|918273645|127\.0\.0\.1", written)
+
+
+@pytest.mark.parametrize("status", [500, 502, 504])
+def test_a_model_that_starts_to_fail_everywhere_does_not_eat_the_budget(server, status):
+    server.trouble = lambda run, x: 200 if run < 6 else status
+    with pytest.raises(mfbo.SimulatorError, match=f"status {status}") as caught:
+        study(server, budget=40)
+    assert caught.value.result.spent <= 7
