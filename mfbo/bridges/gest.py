@@ -1,6 +1,8 @@
 """The loop as a gest-api generator, which libEnsemble and Xopt can drive. It needs the package gest-api."""
 
-from collections.abc import Mapping
+import logging
+import sys
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gest_api
@@ -11,11 +13,19 @@ from gest_api import vocs as fields
 from mfbo import checks, tasks
 from mfbo.data import Data
 from mfbo.loop import Loop
+from mfbo.loop.stored import read_store
 from mfbo.records import Outcome, Request
 from mfbo.space import Categorical, Integer, Real
 from mfbo.space.variables import Variable
+from mfbo.store.database import as_path
+
+log = logging.getLogger(__name__)
 
 SENSES = {fields.MinimizeObjective: "min", fields.MaximizeObjective: "max"}
+AMBIGUOUS_ZERO = (
+    "is exactly 0, which is also what libEnsemble makes of a missing output. Use mfbo.bridges.libensemble."
+    "ensemble_specs, or have the simulator return NaN for what it lacks and give Generator trust_zeros=True."
+)
 
 
 class Generator(gest_api.Generator):
@@ -31,6 +41,8 @@ class Generator(gest_api.Generator):
         The variable of `vocs` that chooses the level, if any.
     costs
         By each of that variable's values, cheapest first; or a function of it; or the name of an output that holds it.
+    trust_zeros
+        Whether an output of exactly 0 from libEnsemble is real. That is also what it makes of a missing output.
     options
         For `Loop`, such as `seed`, `store` and `target`.
     """
@@ -38,9 +50,17 @@ class Generator(gest_api.Generator):
     returns_id = True
 
     def __init__(
-        self, vocs: fields.VOCS, *, budget: float, fidelity: str | None = None, costs: Any = None, **options: Any
+        self,
+        vocs: fields.VOCS,
+        *,
+        budget: float,
+        fidelity: str | None = None,
+        costs: Any = None,
+        trust_zeros: bool = False,
+        **options: Any,
     ) -> None:
-        self.vocs, self.fidelity = vocs, fidelity
+        self.vocs, self.fidelity, self.trust_zeros = vocs, fidelity, trust_zeros
+        self.store = None if options.get("store") is None else as_path(options["store"])
         super().__init__(vocs)
         if "data" in options:
             raise TypeError("Generator has no keyword 'data'. Pass earlier runs to ingest, without an _id.")
@@ -57,12 +77,15 @@ class Generator(gest_api.Generator):
                 raise ValueError(f"costs={costs!r} does not say which {fidelity!r} is the accurate one: give target=.")
         costs = "returned" if self._cost_name else 1 if costs is None and fidelity is None else costs
         space = {name: _variable(variable) for name, variable in vocs.variables.items() if name != fidelity}
-        self.loop = Loop(_task(vocs), space, costs, fidelities=levels, budget=budget, **options)
+        self._constants = {name: constant.value for name, constant in vocs.constants.items()}
+        self.loop = Loop(
+            _task(vocs), space, costs, fidelities=levels, budget=budget, settings=self._constants, **options
+        )
         # Xopt works on a deep copy, which an open store would prevent. The loop reopens it when it writes.
         self.loop.close()
         self._outputs = list(dict.fromkeys([*vocs.objectives, *vocs.constraints]))
         self._held: list[Request] = []
-        self._foreign: list[dict[str, Any]] = []
+        self._handed_out: set[int] = set()
 
     def _validate_vocs(self, vocs: fields.VOCS) -> None:
         if not isinstance(vocs, fields.VOCS):
@@ -89,37 +112,109 @@ class Generator(gest_api.Generator):
             reason = self.loop.study.stop_reason or "the pending points must be ingested first"
             raise ValueError(f"Only {len(self._held)} of the {count} points can be suggested: {reason}.")
         chosen, self._held = self._held[:count], self._held[count:]
-        constants = {name: constant.value for name, constant in self.vocs.constants.items()}
-        return [self._point(request) | constants | {"_id": request.id} for request in chosen]
+        self._handed_out.update(request.id for request in chosen)
+        return [self._point(request) | self._constants | {"_id": request.id} for request in chosen]
+
+    def generate(self, n_candidates: int) -> list[dict]:
+        """Xopt's other name for `suggest`."""
+        return self.suggest(n_candidates)
 
     def _point(self, request: Request) -> dict[str, Any]:
         return request.x | ({} if self.fidelity is None else {self.fidelity: request.fidelity})
 
-    def ingest(self, results: list[dict]) -> None:
-        """A point without an `_id` is a free run from elsewhere. One with a NaN or missing output has failed."""
-        known = len(self._foreign)
-        foreign = list(self._foreign)
+    def ingest(self, results: Sequence[Mapping[str, Any]]) -> None:
+        """Take in evaluated points. If one is refused, the others are still kept.
+
+        Parameters
+        ----------
+        results
+            A point without an `_id` is a free run from elsewhere. One with a NaN or missing output has failed.
+        """
+        free, refusals = [], []
         for result in results:
-            key = result.get("_id")
-            if key is None or pd.isna(key):
-                same = (r.id for r in self.loop.pending if self._point(r).items() <= result.items())
-                key = next(same, None)
-            elif key not in range(self.loop.study.next_id):
-                raise ValueError(f"_id={key!r} was never suggested. Leave it out of points from elsewhere.")
-            outputs = {name: np.nan if result.get(name) is None else result[name] for name in self._outputs}
-            if key is None:
-                for name in self.vocs.variables.keys() - result.keys():
-                    raise ValueError(f"The point {result!r:.200} has no _id, and lacks the variable {name!r}.")
-                foreign.append({name: result[name] for name in self.vocs.variables} | outputs)
-            elif any(request.id == key for request in self.loop.pending):
-                cost = result.get(self._cost_name)
-                if result.get("xopt_error"):
-                    self.loop.tell(int(key), failure=str(result.get("xopt_error_str")).strip().rpartition("\n")[2])
-                else:
-                    self.loop.tell(int(key), Outcome(outputs, cost=None if pd.isna(cost) else cost))
-        if len(foreign) > known:
-            self.loop.use_data(self._data(pd.DataFrame(foreign)))
-            self._foreign = foreign
+            try:
+                outputs = self._read_outputs(result)
+                if request := self._pending_request(result):
+                    self._tell(request, result, outputs)
+                elif not self._told_already(result):
+                    free.append(self._free_run(result) | outputs)
+            except (ValueError, TypeError) as error:
+                refusals.append(error)
+        if free:
+            self.loop.add_data(self._data(pd.DataFrame(free)))
+        if refusals:
+            raise refusals[0]
+
+    def add_data(self, new_data: pd.DataFrame | np.ndarray | None) -> None:
+        """Take in a table of runs, passing over those that the study has already.
+
+        Parameters
+        ----------
+        new_data
+            Xopt's `data`, or libEnsemble's history. Its ids may be another study's, so its points are known by their
+            values.
+        """
+        if isinstance(new_data, np.ndarray):
+            rows = [dict(zip(new_data.dtype.names or (), row, strict=True)) for row in new_data]
+        else:
+            rows = pd.DataFrame(new_data).to_dict("records")
+        ended = [row for row in rows if row.get("sim_ended", True)]
+        self.ingest([{name: value for name, value in row.items() if name != "_id"} for row in ended])
+
+    def _read_outputs(self, result: Mapping[str, Any]) -> dict[str, Any]:
+        outputs = {name: np.nan if result.get(name) is None else result[name] for name in self._outputs}
+        if self.trust_zeros or not _from_libensemble(result):
+            return outputs
+        zeros = [name for name in [*outputs, self._cost_name] if name in result and result[name] == 0]
+        if zeros and zeros[0] not in self.vocs.objectives:
+            raise ValueError(f"The output {zeros[0]!r} {AMBIGUOUS_ZERO}")
+        if zeros:
+            log.warning("A run counts as failed, since its objective %r %s", zeros[0], AMBIGUOUS_ZERO)
+        return outputs | {name: np.nan for name in zeros if name in outputs}
+
+    def _pending_request(self, result: Mapping[str, Any]) -> Request | None:
+        if pd.isna(key := result.get("_id")):
+            return next((request for request in self.loop.pending if self._is_at(request, result)), None)
+        if key not in range(self.loop.study.next_id):
+            raise ValueError(f"_id={key!r} was never suggested. Leave it out of points from elsewhere.")
+        return next((request for request in self.loop.pending if request.id == key), None)
+
+    def _is_at(self, request: Request, result: Mapping[str, Any]) -> bool:
+        return self._point(request).items() <= result.items()
+
+    def _told_already(self, result: Mapping[str, Any]) -> bool:
+        told = (evaluation.request for evaluation in self.loop.study.evaluations)
+        return any(r.id == result.get("_id") and self._is_at(r, self._point(r) | dict(result)) for r in told)
+
+    def _tell(self, request: Request, result: Mapping[str, Any], outputs: dict[str, Any]) -> None:
+        self._check_constants(result)
+        if self.fidelity in result and not _same(result[self.fidelity], request.fidelity):
+            raise ValueError(
+                f"The point with _id={request.id} was suggested with {self.fidelity}={request.fidelity!r}, but has "
+                f"{result[self.fidelity]!r}. Leave out its _id to give it as a free run."
+            )
+        # A driver may round a point, and what counts is what was run.
+        x = {name: result.get(name, value) for name, value in request.x.items()}
+        moved = None if x == request.x else x
+        if pd.notna(result.get("xopt_error")) and result["xopt_error"]:
+            self.loop.tell(request, failure=str(result.get("xopt_error_str")).strip().rpartition("\n")[2], x=moved)
+        else:
+            cost = result.get(self._cost_name or "")
+            self.loop.tell(request, Outcome(outputs, cost=None if pd.isna(cost) else cost), x=moved)
+
+    def _free_run(self, result: Mapping[str, Any]) -> dict[str, Any]:
+        self._check_constants(result)
+        for name in self.vocs.variables.keys() - result.keys():
+            raise ValueError(f"The point {result!r:.200} has no _id, and lacks the variable {name!r}.")
+        if self.fidelity:
+            self.loop.study.fidelities.level(result[self.fidelity])
+        self.loop.study.space.parse(result)
+        return {name: result[name] for name in self.vocs.variables}
+
+    def _check_constants(self, result: Mapping[str, Any]) -> None:
+        for name, value in self._constants.items():
+            if not np.all(pd.isna(result.get(name))) and not _same(result[name], value):
+                raise ValueError(f"A point has {name}={result[name]!r}, but this study holds it at {value!r}.")
 
     def _data(self, frame: pd.DataFrame) -> Data:
         study = self.loop.study
@@ -134,11 +229,32 @@ class Generator(gest_api.Generator):
         )
 
     def result(self) -> Any:
-        """The task's result from the points ingested so far."""
-        return self.loop.result()
+        """The task's result from the points ingested so far; with a store, also by a driver's copy of the generator."""
+        if self.store is None:
+            return self.loop.result()
+        return read_store(self.store, self.loop.study).result(self.loop.task)
 
     def finalize(self) -> None:
+        """Release the store. Points that were not ingested stay pending in it."""
         self.loop.close()
+        if unanswered := [request.id for request in self.loop.pending if request.id in self._handed_out]:
+            log.warning(
+                "%d suggested points were never ingested. libEnsemble keeps its last batch unless final_gen_send is "
+                "set: to recover it, open a Generator on the same store and give its add_data the ensemble's history.",
+                len(unanswered),
+            )
+
+
+def _from_libensemble(result: Mapping[str, Any]) -> bool:
+    """It hands over the rows of a structured array, so every entry is NumPy's."""
+    return "libensemble" in sys.modules and all(isinstance(value, np.generic | np.ndarray) for value in result.values())
+
+
+def _same(given: Any, expected: Any) -> bool:
+    """Up to single precision, in which a driver may keep it."""
+    if checks.is_number(given) and checks.is_number(expected):
+        return bool(np.isclose(given, expected, rtol=2e-7, atol=0))
+    return np.array_equal(given, expected)
 
 
 def _variable(variable: Any, listed: bool = False) -> Variable:

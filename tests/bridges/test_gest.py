@@ -1,7 +1,10 @@
 from copy import deepcopy
 
 import numpy as np
+import pandas as pd
 import pytest
+
+import mfbo
 
 VOCS = pytest.importorskip("gest_api.vocs").VOCS
 
@@ -66,6 +69,47 @@ def test_a_copy_with_a_store_works_and_resumes(generator, tmp_path):
     copied.ingest(evaluated(points[:1]))
     copied.finalize()
     assert generator(store=tmp_path / "study.db").suggest(1) == points[1:]
+
+
+def test_reopening_keeps_the_runs_that_were_given_and_takes_none_twice(generator, tmp_path):
+    given = evaluated([{"x": x, "mesh": 64} for x in (0.1, 0.5, 0.9)]) + [{"x": 0.7, "mesh": 8}]
+    for count in (2, 4, 0, 4):
+        opened = generator(store=tmp_path / "study.db")
+        opened.ingest(given[:count])
+        opened.finalize()
+    result = generator(store=tmp_path / "study.db").result()
+    assert (sorted(result.history["x"]), result.x) == ([0.1, 0.5, 0.7, 0.9], {"x": 0.5})
+
+
+def test_a_table_from_xopt_adds_only_what_is_new(generator):
+    driven = generator()
+    points = evaluated(driven.suggest(3))
+    driven.ingest(points[:1])
+    elsewhere = evaluated([{"x": 0.25, "mesh": 64, "_id": 2}, {"x": 0.35, "mesh": 8, "_id": 70}])
+    driven.add_data(None)
+    driven.add_data(pd.DataFrame(points[:2] + elsewhere))
+    history = driven.result().history
+    assert sorted(history.query("run_origin == 'data'")["x"]) == [0.25, 0.35]
+    assert (len(history), [request.id for request in driven.loop.pending]) == (4, [2])
+
+
+def test_what_was_run_is_stored_or_refused_and_the_rest_of_the_batch_is_kept(generator):
+    driven = generator()
+    points = evaluated(driven.suggest(3))
+    for edit, named in (({"mesh": 72 - points[0]["mesh"]}, "mesh"), ({"mach": 0.8}, "mach")):
+        with pytest.raises(ValueError, match=named):
+            driven.ingest([points[0] | edit, points[1] | {"x": 0.125}])
+    with pytest.raises(ValueError, match="mach"):
+        driven.ingest(evaluated([{"x": 0.5, "mesh": 8, "mach": 0.8}]))
+    assert driven.result().history["x"].tolist() == [0.125]
+
+
+def test_a_store_refuses_other_constants(generator, tmp_path):
+    first = generator(store=tmp_path / "study.db")
+    first.ingest(evaluated(first.suggest(1)))
+    first.finalize()
+    with pytest.raises(mfbo.StoreError, match="mach"):
+        generator(store=tmp_path / "study.db", vocs={"constants": {"mach": 0.8}})
 
 
 @pytest.mark.parametrize(
