@@ -11,22 +11,22 @@ import numpy as np
 from mfbo.plots.style import grid, level_colour, plain
 from mfbo.records import RunTable
 from mfbo.report.agreement import Agreement, groups
+from mfbo.report.blocks import Picture
 from mfbo.tasks.study import Study
 
 MOST_POINTS = 3000
 DOTS_PER_INCH = 160
 
 
-def image(drawn: Any, description: str) -> str:
-    """An HTML image of the figure that holds `drawn`, which is then closed. `description` is ours, not a user's."""
-    figure, picture = np.ravel(drawn)[0].figure, io.BytesIO()
+def picture(drawn: Any, description: str) -> Picture:
+    """Of the figure that holds `drawn`, which is then closed."""
+    figure, file = np.ravel(drawn)[0].figure, io.BytesIO()
     with warnings.catch_warnings():
         # The tables show any name that the font cannot.
         warnings.filterwarnings("ignore", "Glyph")
-        figure.savefig(picture, format="png", dpi=DOTS_PER_INCH, metadata={"Software": None})
+        figure.savefig(file, format="png", dpi=DOTS_PER_INCH, metadata={"Software": None})
     plt.close(figure)
-    source = f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
-    return f'<img alt="{description}" width="{figure.get_figwidth() * 100:.0f}" src="{source}">'
+    return Picture(base64.b64encode(file.getvalue()).decode(), description, round(figure.get_figwidth() * 100))
 
 
 def outputs_against_cost(study: Study, runs: RunTable, names: tuple[str, ...]) -> Any:

@@ -65,7 +65,7 @@ def test_agreement_is_judged_at_the_target_s_inputs(store):
 
 def test_a_long_table_is_cut_and_an_empty_study_has_a_page(store, tmp_path, monkeypatch):
     monkeypatch.setattr(page, "MOST_RUNS", 4)
-    assert "".join(page.Page(read_store(store).result())._runs()).count("<tr") == 5
+    assert write_report(store, tmp_path / "cut.html").read_text("utf-8").partition('id="runs"')[2].count("<tr") == 5
     empty = mfbo.Loop(mfbo.tasks.Minimize(), [(0, 1)], [1, 2], budget=9).result()
     text = Parsed(write_report(empty, tmp_path / "empty.html")).text
     assert "none yet" in text
