@@ -80,18 +80,22 @@ class StudyFile:
                 keywords["model"] = kind(
                     **Table(self.path, "study.model", model).only(["name", *keywords_of(kind)]).some(keywords_of(kind))
                 )
-        if "data" in self._document:
+        if self._document.table("data").entries:
             keywords["data"] = read_data(self._document.table("data"), self.space, self.simulator.fidelities)
         return keywords
 
     def loop(self, budget: float | None = None, stored: bool = True) -> Loop:
         budget, store = self.budget if budget is None else budget, self.store if stored else None
         try:
-            return Loop(self.task, self.space, self.simulator, budget=budget, store=store, **self._keywords)
+            loop = Loop(self.task, self.space, self.simulator, budget=budget, store=store, **self._keywords)
         except (ValueError, TypeError) as error:
             if isinstance(error, StoreError) or str(error).startswith(str(self.path)):
                 raise
             raise self._document.error(str(error)) from None
+        # Without [data] a store keeps the runs that it was given, so an empty one is how to drop them.
+        if "data" in self._document and "data" not in self._keywords:
+            loop.use_data(None)
+        return loop
 
     def result(self) -> tasks.Result:
         """From the store, which is only read."""

@@ -40,9 +40,10 @@ class Outages:
                 continue
             study, cost = self._books.snapshot(), cost_of_one(streak.success)
             unlikely = streak.chance(streak.runs) < UNLIKELY or streak.cost >= study.remaining
-            # The last run at the target may be the one that gives the answer.
-            target = study.cost(study.fidelities.target) or 0.0
-            spare = study.affords(cost + target) or not study.affords(target) or self._is_beyond_chance(streak)
+            # Until the target has worked, its last run may be the one that gives an answer.
+            target = study.fidelities.target
+            reserve = 0.0 if target in self._books.watchdog.working else study.cost(target) or 0.0
+            spare = study.affords(cost + reserve) or not study.affords(reserve) or self._is_beyond_chance(streak)
             if unlikely and spare and self._affords(cost, 1):
                 return streak
         return None

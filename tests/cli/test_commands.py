@@ -127,3 +127,11 @@ def test_another_function_or_setting_is_refused_even_under_a_version(mfbo_comman
     assert 'version = "harmless: shift"' in run("f", 1, "version = 1", 2)
     run("f", 1, 'version = "harmless: shift"')
     run("f", 1, "version = 1")
+
+
+def test_given_runs_stay_until_the_data_table_is_emptied(mfbo_command, write, tmp_path):
+    (tmp_path / "earlier.csv").write_text("a,b,y\n0.1,0.2,3\n")
+    for rest, given in (('[data]\nfile = "earlier.csv"\noutputs = ["y"]', 1), ("", 1), ("[data]", 0)):
+        write(rest=rest)
+        mfbo_command("ask")
+        assert json.loads(mfbo_command("status --json"))["given"] == given

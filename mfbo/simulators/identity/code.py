@@ -35,8 +35,8 @@ class Read(NamedTuple):
 
 @dataclass(frozen=True)
 class Code:
-    #: None where Python has not kept it, as at the prompt.
-    source: str | None
+    #: Its syntax tree, or None where Python has not kept the source, as at the prompt.
+    source: list[Any] | None
     instructions: list[Any]
     global_names: frozenset[str]
     #: The top-level modules that it imports itself.
@@ -59,8 +59,20 @@ def read_code(code: CodeType, file: str) -> Code:
     reader = _Reader()
     for part in body:
         reader.visit(part)
-    source = "\n".join(map(ast.unparse, body))
-    return Code(source, _normalised(code), names, imports, tuple(dict.fromkeys(reader.reads)), tuple(reader.texts))
+    return Code(
+        _syntax(body), _normalised(code), names, imports, tuple(dict.fromkeys(reader.reads)), tuple(reader.texts)
+    )
+
+
+def _syntax(node: Any) -> Any:
+    """Unlike `ast.dump` and `ast.unparse`, this is the same in every Python, which add empty fields and pieces."""
+    if isinstance(node, list):
+        return [_syntax(part) for part in node]
+    if isinstance(node, ast.JoinedStr):
+        return _syntax([part for part in node.values if getattr(part, "value", None) != ""])
+    if isinstance(node, ast.AST):
+        return [type(node).__name__, {key: _syntax(v) for key, v in ast.iter_fields(node) if v is not None and v != []}]
+    return repr(node)
 
 
 def _all_instructions(code: CodeType) -> Iterator[dis.Instruction]:
