@@ -247,9 +247,9 @@ def trial_costs(name: str, seed: int, workers: int) -> tuple[list[float], list[f
                 break
             clock, _, request = heapq.heappop(running)
             loop.tell(request, trial.evaluate(request.x, request.fidelity).item())
-            if (guess := loop.result().predicted_x) is not None:
-                with suppress(Finished):  # A guess that has settled is not yet verified.
-                    trial.recommend(guess)
+            if (recommendation := loop.result().predicted_x) is not None:
+                with suppress(Finished):  # A recommendation that has settled is not yet verified.
+                    trial.recommend(recommendation)
     measures = (trial.advised_cost, trial.verified_cost)
     return tuple([min(measure(target), 2 * problem.budget) for target in problem.targets] for measure in measures)
 

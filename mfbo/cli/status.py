@@ -6,7 +6,7 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from mfbo.cli.files import locate, store_of
-from mfbo.store.summary import Summary, summarise
+from mfbo.store.summary import StoreSummary, summarise
 
 
 def status(options: Namespace) -> None:
@@ -43,7 +43,7 @@ def status(options: Namespace) -> None:
         print("\n" * (position == 0) + f"Run {key} failed. {_printable(reason):.500}")
 
 
-def _state(summary: Summary) -> str:
+def _state(summary: StoreSummary) -> str:
     if summary.in_use:
         return "running"
     if reason := summary.notes.get("stop_reason"):

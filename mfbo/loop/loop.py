@@ -19,7 +19,7 @@ from mfbo.loop.books import Books
 from mfbo.loop.comparison import LevelComparison
 from mfbo.loop.driver import Driver
 from mfbo.loop.job import OutageError
-from mfbo.loop.progress import Progress
+from mfbo.loop.progress import ProgressBar
 from mfbo.loop.rescue import rescue
 from mfbo.loop.workers import workers_for
 from mfbo.models.base import Model, check_model
@@ -264,7 +264,7 @@ class Loop:
             raise TypeError(f"callback must be a function of the result so far, not {callback!r}.")
         team = workers_for(simulator, books.setup.space, workers, executor, books.deadline)
         books.first_say = LevelComparison(simulator).propose
-        bar = Progress(progress, books.setup.budget, books.ledger.spent, self.headline, wanted=bool(books.archive))
+        bar = ProgressBar(progress, books.setup.budget, books.ledger.spent, self.headline, wanted=bool(books.archive))
         driver = Driver(team, books)
 
         def goes_on() -> bool:

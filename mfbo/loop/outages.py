@@ -93,7 +93,7 @@ class Outages:
             if not self._affords(sum(control.cost for control in controls) + cost_of_one(success), len(controls) + 1):
                 break
             count = len(self._books.ledger.controls) + len(controls)
-            seed = self._books.setup.rng("control", count).integers(2**32)
+            seed = int(self._books.setup.rng("control", count).integers(2**32))
             try:
                 control = self._run(self._repeat(success, int(success.ok.argmax()), seed))
             except OutageError:
@@ -110,7 +110,7 @@ class Outages:
             request,
             values=request.values[row : row + 1],
             cost=request.cost / len(request),
-            seed=int(seed),
+            seed=seed,
             origin=CONTROL,
             block=False,
             tag={"repeats": request.id, "after": self._books.ledger.evaluations[-1].request.id},
@@ -118,7 +118,7 @@ class Outages:
 
     def _run(self, request: Request) -> Evaluation | None:
         answer = self._make(request) if self._books.snapshot().seconds_left > 0 else None
-        return answer and self._books.judge(request, answer)
+        return None if answer is None else self._books.judge(request, answer)
 
     def _affords(self, cost: float, runs: int) -> bool:
         study = self._books.snapshot()

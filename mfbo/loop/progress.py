@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 SHARE = 0.02
 
 
-class Progress:
+class ProgressBar:
     """`headline` gives the answer so far. It is called now and then, if the bar shows or it is `wanted` anyway."""
 
     def __init__(

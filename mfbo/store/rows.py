@@ -86,7 +86,7 @@ def result_row(key: int, evaluation: Evaluation, position: int) -> tuple:
 
 
 @dataclass(frozen=True)
-class Runs:
+class StoredRuns:
     """What a store holds."""
 
     #: The loop's own, by id, pending ones included.
@@ -127,7 +127,7 @@ def upgrade(connection: sqlite3.Connection, path: Path) -> None:
     connection.execute("PRAGMA user_version = 2")
 
 
-def decode(rows: Rows, space: Space, label: Callable[[float], Any] | None = None) -> Runs:
+def decode(rows: Rows, space: Space, label: Callable[[float], Any] | None = None) -> StoredRuns:
     """The runs in fetched `rows`. `label` gives a level's fidelity, in place of the stored one."""
     parse = cache(json.loads)
     requests = {
@@ -145,7 +145,7 @@ def decode(rows: Rows, space: Space, label: Callable[[float], Any] | None = None
         )
         for key, _, level, fidelity, runs, cost, seed, origin, block, tag, inputs in rows[0]
     }
-    found = Runs([request for key, request in requests.items() if 0 <= key < FIRST_CONTROL], [], [], [])
+    found = StoredRuns([request for key, request in requests.items() if 0 <= key < FIRST_CONTROL], [], [], [])
     for key, _, _, _, cost, seconds, kind, reason, traceback, names, ok, outputs, noise_std, gradient in rows[1]:
         request, names = requests[key], tuple(parse(names))
         runs = len(request)

@@ -20,7 +20,7 @@ class LevelTotals:
 
 
 @dataclass(frozen=True)
-class Summary:
+class StoreSummary:
     notes: dict[str, Any]
     #: Cheapest first. The settings of a continuous fidelity below the target count as one level.
     levels: list[LevelTotals]
@@ -38,7 +38,7 @@ class Summary:
         return sum(level.cost for level in self.levels)
 
 
-def summarise(path: Path) -> Summary:
+def summarise(path: Path) -> StoreSummary:
     with reading(path) as connection:
         notes = read_notes(connection, ("problem", "budget", "headline", "stop_reason"))
         continuous = "range" in notes["problem"]["levels"]
@@ -55,7 +55,7 @@ def summarise(path: Path) -> Summary:
             "SELECT id, reason FROM results WHERE failed AND id >= 0 AND id < ? ORDER BY id DESC LIMIT 3",
             (FIRST_CONTROL,),
         ).fetchall()
-    return Summary(
+    return StoreSummary(
         notes,
         [LevelTotals(json.loads(row[0]), int(row[1]), int(row[2]), int(row[3]), row[4]) for row in totals],
         int(given),

@@ -74,7 +74,7 @@ class Writer:
         self._lock.release()
         self._connection, self.locked = None, False
 
-    def load(self, space: Space, fidelities: Fidelities) -> rows.Runs:
+    def load(self, space: Space, fidelities: Fidelities) -> rows.StoredRuns:
         """The runs that the store held when it was opened. It is called once."""
         runs = rows.decode(self._fetched, space, fidelities.label)
         self._requests, self._results, self._controls = len(runs.requests), len(runs.evaluations), len(runs.controls)

@@ -125,7 +125,8 @@ def _definitions(text: str) -> dict[tuple[str, int], list[ast.FunctionDef | ast.
         if isinstance(node, ast.Lambda):
             found.setdefault(("<lambda>", node.lineno), []).append(node)
         elif isinstance(node, ast.FunctionDef):
-            found.setdefault((node.name, (node.decorator_list or [node])[0].lineno), []).append(node)
+            first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
+            found.setdefault((node.name, first), []).append(node)
     return found
 
 

@@ -45,7 +45,8 @@ class Walk:
 
     def __init__(self, contents: Contents, add_external: Callable[[External, str], None]) -> None:
         self.contents, self._add_external = contents, add_external
-        self._home, self._package = Path.cwd(), None
+        self._home = Path.cwd()
+        self._package: str | None = None
         # The objects are kept, so that their ids are not used again.
         self._followed: dict[tuple[int, ...], Any] = {}
         self._described: dict[tuple[int, bool], tuple[Any, str]] = {}
