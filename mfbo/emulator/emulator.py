@@ -1,5 +1,6 @@
 """A fitted model that speaks in the user's inputs, outputs and fidelities."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,6 +13,7 @@ from mfbo import checks, models
 from mfbo.arrays import Array, stream
 from mfbo.emulator.fitted import Fitted
 from mfbo.emulator.quiver import plot_field
+from mfbo.emulator.saving import save
 from mfbo.emulator.slices import plot_levels, plot_slices
 from mfbo.emulator.slopes import slopes
 from mfbo.emulator.validation import Validation, cross_validate
@@ -27,6 +29,8 @@ from mfbo.threads import threads_for
 #: A joint sample factorises a covariance among all its points, at a cost that grows with their cube.
 MOST_SAMPLED_POINTS = 10_000
 MOST_SAMPLED_VALUES = 200_000_000
+#: A prediction warns when it is this share of an input's range outside both the space and the runs.
+FAR = 0.25
 
 
 def usual_model(training: Training) -> Model:
@@ -106,9 +110,21 @@ class Emulator(Fitted):
     def predict(self, x: Any, fidelity: Any = None) -> Prediction:
         """The prediction at `x`, an (n, d) array or a table by name, at the target level unless another is named."""
         features, level = self.space.features(self.space.parse(x)), self.fidelities.level(fidelity)
+        self._warn_if_extrapolating(features)
         means, variances = zip(*(posterior.moments(features, level) for posterior in self.fit.outputs), strict=True)
         std = np.sqrt(self._by_output([own + self.nugget(j, level) for j, own in enumerate(variances)]))
         return Prediction(self._by_output(means), std, partial(self._quantiles, features, level))
+
+    def _warn_if_extrapolating(self, features: Array) -> None:
+        runs = self.training.x
+        beyond = np.maximum(runs.min(axis=0, initial=0) - features, features - runs.max(axis=0, initial=1))
+        if len(inputs := np.unique(self.space.owners[(beyond > FAR).any(axis=0)])):
+            names = ", ".join(repr(self.space.names[j]) for j in inputs)
+            warnings.warn(
+                f"x lies well outside the runs in {names}. No run can show what the simulator does there, so the "
+                "prediction and its interval may both be wrong.",
+                stacklevel=3,
+            )
 
     def _quantiles(self, features: Array, level: float, probabilities: Array) -> Array:
         return self._by_output([self.quantiles(j, features, level, probabilities) for j in range(len(self.outputs))])
@@ -173,8 +189,6 @@ class Emulator(Fitted):
 
     def save(self, path: Any) -> None:
         """Write it, with its runs, to one file that `mfbo.load` reads."""
-        from mfbo.emulator.saving import save
-
         save(self, path)
 
 

@@ -96,9 +96,9 @@ class Nugget:
     Unlike noise, that share is part of the function, so a cheap run at a point tells the target about it.
     """
 
-    def __init__(self, smooth: Stationary) -> None:
+    def __init__(self, smooth: Stationary, logit: Prior | None = None) -> None:
         self.smooth = smooth
-        self.prior = Prior.join([smooth.prior, Prior.of(1, -3.0, 1.5, (-14.0, 2.0), freedom=2)])
+        self.prior = Prior.join([smooth.prior, logit or Prior.of(1, -3.0, 1.5, (-14.0, 2.0), freedom=2)])
 
     def share(self, parameters: Array) -> float:
         return float(special.expit(parameters[-1]))

@@ -51,14 +51,15 @@ class Marginals:
 
 
 class Mixture(Posterior):
-    """Equally likely Gaussian posteriors, each with the name of its model."""
+    """Equally likely Gaussian posteriors, each with the name of its model. `record` is kept in its state."""
 
-    def __init__(self, named: Sequence[tuple[str, Posterior]]) -> None:
+    def __init__(self, named: Sequence[tuple[str, Posterior]], record: Any = None) -> None:
+        self.record = record
         self.named, self.posteriors = named, [posterior for _, posterior in named]
 
     @property
     def state(self) -> dict[str, Any]:
-        return {"components": [[name, part.state] for name, part in self.named]}
+        return {"components": [[name, part.state] for name, part in self.named], "record": self.record}
 
     @property
     def gp(self) -> Any:

@@ -13,6 +13,7 @@ from mfbo.gp.covariance import LinearCovariance, LinearKernel
 from mfbo.gp.inference import UniversalKriging
 from mfbo.gp.likelihood import Noise, NoiseLikelihood
 from mfbo.gp.parts import Part
+from mfbo.gp.scaling import Scaling
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,7 @@ class Assembly:
     inference: UniversalKriging
     #: (x, levels) -> the noise on new runs there.
     new_noise: Callable[[Array, Array], Noise]
+    scaling: Scaling
     #: (width,): a known prior mean, linear in the features.
     slopes: Array | None = None
     #: How many of X's last columns are labels, along which nothing has a slope.
@@ -54,13 +56,15 @@ class KnownSlopes(GPy.core.Mapping):
 class ExactGP(Part, GPy.core.GP):
     """A GPy model in standardised units, whose X is the features with the level last.
 
+    `scaling.at(level)` gives the offset and the scale that lead back to the user's units.
+
     GPy's own `parameters_changed` runs it. The methods here only read each new point's noise from its level, where
     GPy would ask for `Y_metadata`, and add the trend's share to the variance's gradient.
     """
 
     def __init__(self, assembly: Assembly, parameters: Array) -> None:
         split = len(assembly.covariance.prior)
-        self.new_noise = assembly.new_noise
+        self.new_noise, self.scaling = assembly.new_noise, assembly.scaling
         super().__init__(
             assembly.X.copy(),
             assembly.Y.copy(),

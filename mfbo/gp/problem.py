@@ -120,6 +120,7 @@ class LinearProblem:
             self.noise,
             UniversalKriging(self.basis, self.basis(x, levels), self.trend_precision),
             self.new_noise,
+            self.scaling,
             self.slopes,
             self.labels + 1,
         )

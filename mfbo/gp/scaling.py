@@ -1,6 +1,6 @@
 """Standardise each level's outputs, so that units never matter."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,11 +22,7 @@ class Scaling:
     @staticmethod
     def of(training: Training) -> "Scaling":
         """From the first output. A level too sparse to show its own spread borrows that of the level below."""
-        y = training.y[:, 0]
-        if training.fidelities.continuous:
-            groups = [np.ones(len(y), bool)]
-        else:
-            groups = [training.levels == level for level in training.fidelities.levels]
+        y, groups = training.y[:, 0], training.groups()
         varies = np.array([rows.any() and np.ptp(y[rows]) > 1e-13 * np.abs(y[rows]).max() for rows in groups])
         first = next((y[rows] for rows, spread in zip(groups, varies, strict=True) if spread), y)
         offset, scale = float(first.mean()), _spread(first) or abs(float(first.mean())) or 1.0
@@ -42,10 +38,22 @@ class Scaling:
             scales.append(scale)
         return Scaling(np.array(offsets), np.array(scales), varies)
 
+    def pooled(self, training: Training) -> "Scaling":
+        """A few runs may be close by chance: a level that may share the units of the one below spreads as widely."""
+        scales = self.scales.copy()
+        for level, rows in enumerate(training.groups()):
+            if level and rows.sum() < 4 and 0.01 < scales[level] / scales[level - 1] < 1:
+                scales[level] = scales[level - 1]
+        return replace(self, scales=scales)
+
     def at(self, levels: Any) -> tuple[Array, Array]:
         """The offsets and scales of `levels`."""
         index = np.minimum(np.asarray(levels).astype(int), len(self.scales) - 1)
         return self.offsets[index], self.scales[index]
+
+    def within(self, offset: Array, scale: Array) -> "Scaling":
+        """The same for outputs that had already been standardised by `offset` and `scale`."""
+        return Scaling(offset + scale * self.offsets, scale * self.scales, self.varies)
 
     def standardise(self, y: Array, levels: Array) -> Array:
         offsets, scales = self.at(levels)

@@ -69,6 +69,12 @@ class Training:
             gradient=gradient,
         )
 
+    def groups(self) -> list[Array]:
+        """Masks of the rows that share a scale: those of each level, or all of them when the fidelity is continuous."""
+        if self.fidelities.continuous:
+            return [np.ones(len(self), bool)]
+        return [self.levels == level for level in self.fidelities.levels]
+
     def has_noise(self, level: float) -> bool:
         """Whether the first output is known to be noisy at `level`: by declaration, or because its repeats differ.
 

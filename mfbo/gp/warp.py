@@ -53,6 +53,10 @@ class Warp:
         grown = np.expm1(self.rate * curved)
         return self.centre + grown / self.rate + (1 + grown) * (v - curved)
 
+    def slope(self, y: Array) -> Array:
+        """dv/dy"""
+        return np.exp(-self.rate * np.clip(self.forward(y), self.low, self.high))
+
     def moments(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         """Of y, when v is Gaussian."""
         values, weights = self.inverse(mean + NODES[:, None] * np.sqrt(variance)), WEIGHTS / WEIGHTS.sum()
@@ -64,3 +68,19 @@ class Warp:
         distance = y - self.centre
         shrunk, growth = distance / (1 + self.rate * distance), np.log1p(self.rate * distance)
         return -growth, -shrunk, (shrunk - growth / self.rate) / self.rate
+
+
+class KneeWarp(Warp):
+    """The logarithm itself between zero and a knee of either sign, and no change beyond. y keeps the knee's sign."""
+
+    def __init__(self, knee: float) -> None:
+        super().__init__(1 / knee, knee, *sorted([0.0, -700 * knee]))
+
+    # The general formulas would lose the digits of a value far below the knee.
+    def forward(self, y: Array) -> Array:
+        ratio = np.maximum(y / self.centre, 1e-300)
+        return self.centre * np.where(ratio < 1, np.log(ratio), ratio - 1)
+
+    def inverse(self, v: Array) -> Array:
+        steps = v / self.centre
+        return self.centre * (np.exp(np.clip(steps, -200, 0)) + np.maximum(steps, 0))

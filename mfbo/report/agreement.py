@@ -1,8 +1,10 @@
 """How well each cheaper level follows the target level."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import stats
 
 from mfbo.api.fit import fit
 from mfbo.arrays import Array
@@ -14,6 +16,8 @@ from mfbo.tasks.study import Study
 FEWEST = 3
 #: The most runs that are compared, and that an emulator is fitted to.
 MOST_PAIRS, MOST_FITTED = 2000, 150
+#: A correlation is shown if the middle 90% of its draws span at most this.
+KNOWN = 0.2
 
 
 @dataclass(frozen=True)
@@ -23,18 +27,28 @@ class Agreement:
     #: (n,) each, at the same inputs.
     cheap: Array
     target: Array
-    #: Whether `cheap` comes from an emulator, for want of runs at the same inputs.
-    emulated: bool
+    #: (draws, n): what `cheap` might be, where it comes from an emulator for want of runs at the same inputs.
+    draws: Array | None = None
+
+    @property
+    def emulated(self) -> bool:
+        return self.draws is not None
+
+    def _if_known(self, figure: Callable[[Array], Array], unit: float) -> float:
+        """A figure of the level's values, or NaN if the emulator leaves it open by more than a share of `unit`."""
+        low, middle, high = np.quantile(figure(self.draws if self.emulated else self.cheap[None]), [0.05, 0.5, 0.95])
+        return float(middle) if high - low <= KNOWN * unit else np.nan
 
     @property
     def correlation(self) -> float:
-        return (
-            float(np.corrcoef(self.cheap, self.target)[0, 1]) if np.ptp(self.cheap) and np.ptp(self.target) else np.nan
-        )
+        if not (np.ptp(self.cheap) and np.ptp(self.target)):
+            return np.nan
+        return self._if_known(lambda cheap: stats.pearsonr(cheap, self.target, axis=-1).statistic, 1.0)
 
     @property
     def bias(self) -> float:
-        return float(np.mean(self.cheap - self.target))
+        unit = max(self.target.std(), abs(np.mean(self.cheap - self.target)))
+        return self._if_known(lambda cheap: np.mean(cheap - self.target, axis=-1), 2 * unit)
 
 
 def groups(study: Study, levels: Array) -> tuple[Array, list[str]]:
@@ -61,11 +75,13 @@ def agreements(study: Study, runs: RunTable, names: tuple[str, ...]) -> list[Agr
             paired = np.array([known.get(runs.values[row].tobytes(), np.nan) for row in target])
             shared = np.isfinite(paired)
             if shared.sum() >= max(FEWEST, min(len(target) / 2, 20)):
-                found.append(Agreement(label, name, paired[shared], y[target[shared]], emulated=False))
+                found.append(Agreement(label, name, paired[shared], y[target[shared]]))
                 continue
             # Fitted to this level alone: a joint model would lean towards the target, and flatter the level.
             cheap = cheap[np.linspace(0, len(cheap) - 1, min(len(cheap), MOST_FITTED)).astype(int)]
-            emulator = fit(Data.from_arrays([study.space.features(runs.values[cheap])], [y[cheap]]), seed=0)
-            predicted = emulator.predict(study.space.features(runs.values[target])).mean
-            found.append(Agreement(label, name, predicted, y[target], emulated=True))
+            seen, asked = (study.space.features(runs.values[rows]) for rows in (cheap, target[-MOST_FITTED:]))
+            box = [(low, max(high, low + 1)) for low, high in np.quantile(np.vstack([seen, asked]), [0, 1], axis=0).T]
+            emulator = fit(Data.from_arrays([seen], [y[cheap]]), space=box)
+            draws = emulator.sample(asked, 200, seed=0)
+            found.append(Agreement(label, name, np.median(draws, axis=0), y[target[-MOST_FITTED:]], draws))
     return found

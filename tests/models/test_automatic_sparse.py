@@ -38,7 +38,7 @@ def test_intervals_hold_with_thousands_of_cheap_runs_and_a_few_at_the_target():
 
 def test_a_summarised_level_serves_as_an_exact_one_does(small, tmp_path):
     emulator = mfbo.fit(runs(200, noise=0.05), Automatic(draws=2), seed=0)
-    posterior, x = emulator.fit.outputs[0], POINTS[:20]
+    posterior, x = emulator.fit.outputs[0].inner, POINTS[:20]
     assert list(posterior.chain.sparse) == [0] and len(emulator.gp) == 2
     assert np.sqrt(posterior.noise_variance(0)) == pytest.approx(0.05, rel=0.5)
     whole = np.block([[posterior.covariance(x, a, x, b) for b in (0, 1)] for a in (0, 1)])
@@ -65,7 +65,7 @@ def test_each_of_many_outputs_has_its_own_summary(small, monkeypatch):
 
 @pytest.mark.parametrize(
     ("counts", "summarised", "automatic"),
-    [((90, 10), [], True), ((90, 70, 5), [0], True), ((90, 200, 30), [1, 0], True), ((200, 101), [0], False)],
+    [((90, 10), [], True), ((90, 70, 5), [0], True), ((90, 200, 30), [1, 0], True), ((200, 101), [0, 1], False)],
 )
 def test_the_fullest_cheap_levels_are_summarised_unless_the_target_is_crowded_too(small, counts, summarised, automatic):
     levels = np.repeat(np.arange(len(counts)), counts).astype(float)

@@ -9,16 +9,17 @@ from scipy import special
 from mfbo.arrays import Array
 from mfbo.gp.fitting import AUTO_KERNELS, QUICK, SEARCH_RUNS, Mode, most_probable, polished
 from mfbo.gp.laplace import Laplace, affordable
+from mfbo.gp.problem import NOISELESS
 from mfbo.gp.scaling import Scaling
 from mfbo.models.base import State
-from mfbo.models.chain.forms import Form
+from mfbo.models.chain.forms import NUGGET, Form
 from mfbo.models.chain.link import Link, Runs, fit_links, refined
 from mfbo.models.chain.member import Member
 from mfbo.models.chain.posterior import ChainPosterior
 from mfbo.models.chain.propagation import Propagation
 
-#: Log prior odds. People supply a cheap level because they expect it to help, and a link can still learn to ignore it.
-ODDS = {"alone": -4.0, "warped": -5.0, "additive": 0.5, "linear": 0.0, "varying": 1.5, "nonlinear": 0.0}
+#: The prior chance that the levels below are of no use. Forms without a parent share it, and the others the rest.
+UNRELATED = 0.1
 #: A level is regressed on at most this many others at once.
 MOST_PARENTS = 4
 
@@ -65,6 +66,20 @@ class ModelAverage:
                 chosen, best = (*chosen, parent), more
         self._try(Form("linear", chosen))
 
+    def allow_for_roughness(self) -> None:
+        """Where the noise is declared, nothing else can take up fine detail, so the best form tries a nugget."""
+        if np.isnan(self.runs.training.noise_std).any() or self.runs.constant or self.runs.empty:
+            return
+        best = max(self.fits, key=lambda form: self.fits[form][1].log_evidence)
+        # Roughness can pass for a skew, so the plain form is tried as well.
+        for kind in dict.fromkeys([best.kind, best.kind if best.parents else "alone"]):
+            link = Link.of(self.chain, self.subset, replace(best, kind=kind, kernel=NUGGET))
+            logit, start = link.covariance.slices[0].stop - 1, link.prior.centre.copy()
+            start[logit] = -5.0
+            mode = _continued(link, start)
+            if special.expit(mode.parameters[logit]) > NOISELESS**2:
+                self.fits[link.form] = mode.problem, Laplace.of(mode.problem, mode.parameters)
+
     def _try(self, form: Form, kernels: Collection[str] = AUTO_KERNELS) -> float:
         """The best log evidence of `form` under `kernels`, each of which is fitted unless it has been."""
         admitted = [own for kernel in kernels if self._admits(own := replace(form, kernel=kernel))]
@@ -83,8 +98,7 @@ class ModelAverage:
         form = link.form
         twin = self.fits.get(replace(form, kernel=AUTO_KERNELS[0]) if form.parents else replace(form, kind="alone"))
         if twin:
-            start = link.converted(twin[1].mode, twin[0])
-            return refined(Mode(form.name, link, *most_probable(link.log_likelihood, link.prior, [start], *QUICK)))
+            return _continued(link, link.converted(twin[1].mode, twin[0]))
         return fit_links({form.name: link}, self.rng, 3, ChainPosterior.saved(self.start, self.level))[0]
 
     @property
@@ -92,25 +106,9 @@ class ModelAverage:
         return {form.name: laplace.log_evidence for form, (_, laplace) in self.fits.items()}
 
     def _weights(self) -> Array:
-        """By evidence, except that plain forms win back as much from warped ones as lowers the leave-one-out error.
-
-        Evidence rewards a warp for being very right where the output is flat, even if it is more wrong at the peaks.
-        """
-        fits, evidence = list(self.fits.values()), np.array([*self.evidence.values()])
-        weights = special.softmax(evidence + [ODDS[form.kind] for form in self.fits])
-        plain, warped = (np.array([form.kind == kind for form in self.fits]) for kind in ("alone", "warped"))
-        if weights[warped].sum() < 0.01:
-            return weights
-        leaders = [fits[np.where(family, evidence, -np.inf).argmax()] for family in (plain, warped)]
-        plain_errors, warped_errors = (Member(link, laplace.mode).leave_one_out()[0] for link, laplace in leaders)
-        apart = plain_errors - warped_errors
-        # A few runs dominate these errors, so they may temper the evidence but not overrule it.
-        deserved = np.clip(plain_errors @ apart / (apart @ apart + 1e-300), 0.4, 1)
-        total = weights[plain | warped].sum()
-        share = min(weights[warped].sum() / total, deserved)
-        weights[warped] = total * share * special.softmax(evidence[warped])
-        weights[plain] = total * (1 - share) * special.softmax(evidence[plain])
-        return weights
+        linked = np.array([bool(form.parents) for form in self.fits])
+        prior = np.where(linked, (1 - UNRELATED) / max(linked.sum(), 1), UNRELATED / (~linked).sum())
+        return special.softmax(np.log(prior) + [*self.evidence.values()])
 
     def members(self, draws: int) -> list[Member]:
         """About `draws` of them, shared among the forms by their weights."""
@@ -134,5 +132,9 @@ class ModelAverage:
             for form, (link, laplace) in self.fits.items()
             if replace(form, kernel=leader.kernel) == leader
         ]
-        best = polished(rivals, self.rng)[0]
+        best = polished(sorted(rivals, key=lambda mode: -mode.log_density), self.rng)[0]
         return Member(best.problem.guided(best.parameters), best.parameters)
+
+
+def _continued(link: Link, start: Array) -> Mode[Link]:
+    return refined(Mode(link.form.name, link, *most_probable(link.log_likelihood, link.prior, [start], *QUICK)))

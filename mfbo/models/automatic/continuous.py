@@ -21,7 +21,10 @@ def fit_continuous(training: Training, rng: np.random.Generator, start: State | 
     modes = CoKriging("auto", restarts=3).modes(training, rng, next(iter(components.values()), {}) | warm)
     modes = [mode for mode in modes if mode.log_density > -np.inf] or modes[:1]
     if len(training) > SEARCH_RUNS or draws == 1:
-        return Mixture([(modes[0].kernel, LinearPosterior(modes[0].problem, modes[0].parameters))])
+        best = modes[0]
+        return Mixture(
+            [(best.kernel, LinearPosterior(best.problem, best.parameters))], [{best.kernel: best.log_density}]
+        )
     laplaces = [Laplace.of(mode.problem, mode.parameters) for mode in modes]
     weights = special.softmax([laplace.log_evidence for laplace in laplaces])
     counts = np.diff(np.round(affordable(draws // 2 + 1, len(training)) * weights.cumsum()), prepend=0)
@@ -35,4 +38,5 @@ def fit_continuous(training: Training, rng: np.random.Generator, start: State | 
 
 
 def restore_continuous(training: Training, state: State) -> Mixture:
-    return Mixture([(kernel, CoKriging(kernel).restore_output(training, own)) for kernel, own in state["components"]])
+    named = [(kernel, CoKriging(kernel).restore_output(training, own)) for kernel, own in state["components"]]
+    return Mixture(named, state["record"])

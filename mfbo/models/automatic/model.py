@@ -5,25 +5,28 @@ the product of each run's probability when it is predicted from those before it,
 form then brings draws of its hyperparameters, in proportion to its weight.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mfbo import checks
+from mfbo.gp.fitting import SEARCH_RUNS
 from mfbo.gp.limits import check_dense
 from mfbo.gp.posterior import Posterior
 from mfbo.gp.scaling import Scaling
-from mfbo.gp.training import Training
+from mfbo.gp.training import Training, thinned
+from mfbo.gp.wrapped import Extrapolating, Unwarped
 from mfbo.models.automatic.average import ModelAverage
 from mfbo.models.automatic.continuous import fit_continuous, restore_continuous
+from mfbo.models.automatic.decades import Knees
 from mfbo.models.automatic.notes import describe
 from mfbo.models.automatic.sparse_levels import SparseChainPosterior, SparsePropagation
 from mfbo.models.base import Fit, ScalarModel, State
 from mfbo.models.chain.forms import Form
 from mfbo.models.chain.link import Runs
-from mfbo.models.routing import exact_runs, sparse_levels
+from mfbo.models.routing import exact_runs, spans_decades, sparse_levels
 from mfbo.models.sparse import SparseCoKriging
 
 #: A level below the target looks for parents among this many of the levels just under it.
@@ -31,6 +34,8 @@ NEAR = 3
 #: With more outputs than this, a few probes try every form, and the rest only those that the probes found useful.
 MANY_OUTPUTS = 12
 PROBES = 4
+#: A wrong logarithm magnifies errors at the peaks, so it needs this log Bayes factor (Kass and Raftery, 1995).
+VERY_STRONG = 5.0
 
 
 class Automatic(ScalarModel):
@@ -77,11 +82,41 @@ class Automatic(ScalarModel):
         self, training: Training, rng: np.random.Generator, start: State | None, shortlists: Sequence[set[str]] = ()
     ) -> Posterior:
         """`shortlists` name the forms worth trying at each level."""
+        if not spans_decades(training):
+            return Extrapolating(self._fit_levels(training, rng, start, shortlists), training)
+        knees = self._likeliest_knees(training, rng)
+        return _unwarped(training, knees, lambda runs: self._fit_levels(runs, rng, start, shortlists))
+
+    def restore_output(self, training: Training, state: State) -> Posterior:
+        if "knees" not in state:
+            return Extrapolating(self._restore_levels(training, state), training)
+        return _unwarped(training, Knees(state["knees"]), lambda runs: self._restore_levels(runs, state))
+
+    def _likeliest_knees(self, training: Training, rng: np.random.Generator) -> Knees:
+        """By the evidence of some of the runs, under a few of the forms."""
+        some = training.rows(thinned(training.levels, SEARCH_RUNS // 2, rng))
+        shortlists = [{Form("nonlinear", (level - 1,), "rbf").name} for level in range(training.fidelities.count)]
+
+        def log_evidence(knees: Knees) -> float:
+            runs, log_jacobian = knees.apply(some)
+            record = Automatic(1)._fit_levels(runs, rng, None, shortlists).state["record"]
+            return log_jacobian + sum(max(level.values(), default=0.0) for level in record)
+
+        plain, logarithmic = Knees.candidates(training)
+        return logarithmic if log_evidence(logarithmic) - log_evidence(plain) > VERY_STRONG else plain
+
+    def _fit_levels(
+        self, training: Training, rng: np.random.Generator, start: State | None, shortlists: Sequence[set[str]]
+    ) -> Posterior:
         summarised = sparse_levels(training)
         check_dense(exact_runs(training, summarised), "Automatic")
         if training.fidelities.continuous:
             return fit_continuous(training, rng, start, self.draws)
-        scaling, chain, warm = Scaling.of(training), SparsePropagation(), dict((start or {}).get("sparse", ()))
+        scaling, chain, warm = (
+            Scaling.of(training).pooled(training),
+            SparsePropagation(),
+            dict((start or {}).get("sparse", ())),
+        )
         evidence: list[dict[str, float]] = []
         for level in range(training.fidelities.count):
             runs, top = Runs.of(training, scaling, level), level == training.fidelities.target
@@ -93,11 +128,12 @@ class Automatic(ScalarModel):
             average = ModelAverage(chain, runs, rng, start, shortlists[level] if shortlists else None)
             parents = [int(parent) for parent in np.unique(training.levels) if parent < level]
             average.explore(parents if top else parents[-NEAR:], scaling)
+            average.allow_for_roughness()
             chain.levels.append(average.members(self.draws if top else (self.draws + 1) // 2))
             evidence.append(average.evidence)
         return SparseChainPosterior(chain, scaling, evidence)
 
-    def restore_output(self, training: Training, state: State) -> Posterior:
+    def _restore_levels(self, training: Training, state: State) -> Posterior:
         sparse = dict(state.get("sparse", ()))
         check_dense(exact_runs(training, sparse), "Automatic")
         if training.fidelities.continuous:
@@ -111,6 +147,12 @@ class Automatic(ScalarModel):
             return form.with_rho(1.0, level, scaling) if form.kind == "additive" else form
 
         return SparseChainPosterior.restored(chain, training, state, named)
+
+
+def _unwarped(training: Training, knees: Knees, model: Callable[[Training], Posterior]) -> Posterior:
+    """The posterior that `model` gives on the scale of the `knees`, in the user's units."""
+    runs, _ = knees.apply(training)
+    return Unwarped(Extrapolating(model(runs), runs), knees.warps, training, {"knees": knees.values})
 
 
 def _with_notes(fit: Fit, training: Training) -> Fit:

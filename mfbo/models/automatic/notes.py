@@ -26,6 +26,8 @@ def _weights(state: State, fidelities: Fidelities) -> list[tuple[str, float]]:
     shares: dict[str, float] = defaultdict(float)
     for kernel, _ in state.get("components", ()):
         shares[f"co-kriging over the range of fidelities, with the {kernel} kernel"] += 1 / len(state["components"])
+    if state.get("links") and not state["links"][-1]:
+        shares[MODELS["alone"]] = 1.0
     for link in state.get("links", [[]])[-1]:
         form = Form.named(link["form"])
         parents = " and ".join(f"level {fidelities.label(parent)!r}" for parent in form.parents)
@@ -81,6 +83,9 @@ def describe(states: Sequence[State], fidelities: Fidelities) -> tuple[str, ...]
         else:
             verdict = _verdict(factors[0], _share_using(states[0], level))
         notes.append(f"Level {fidelities.label(level)!r} {verdict}.")
+    if count := sum("knees" in state for state in states):
+        subject = "The output keeps" if len(states) == 1 else f"Each of {count} outputs keeps"
+        notes.append(f"{subject} one sign over decades, so its predictions keep that sign too.")
     for level, own in states[0].get("sparse", ()):
         label, count = fidelities.label(level), len(own["inducing_levels"])
         notes.append(f"Sparse model: level {label!r} is summarised by {count:,} inducing points.")

@@ -20,7 +20,7 @@ import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.gp.covariance import LinearCovariance
-from mfbo.gp.kernels import Latent, OnColumns, Product, Regression, Stationary
+from mfbo.gp.kernels import SHAPES, Latent, Nugget, OnColumns, Product, Regression, Stationary
 from mfbo.gp.loadings import Scales
 from mfbo.gp.priors import Prior
 from mfbo.gp.scaling import Scaling
@@ -29,6 +29,10 @@ from mfbo.space import Space
 #: The usual degree of each kind's trend. Plain and flexible kinds side by side do better than a compromise.
 DEGREES = {"alone": 2, "warped": 2, "additive": 2, "linear": 1, "varying": 2, "nonlinear": 0}
 FLEXIBLE_RHO = {"varying": 0.5, "nonlinear": 0.0}
+#: The name of a smooth kernel with a nugget, for a level whose declared noise leaves no room for roughness.
+NUGGET = "nugget"
+#: On the nugget's logit. As with noise, there is most likely none, but a few nats of evidence can say otherwise.
+RARE_NUGGET = Prior.of(1, -18.0, 4.0, (-23.0, 2.0), freedom=1)
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,10 @@ class Form:
         kernel = self.kernel if isinstance(self.kernel, str) else "own"
         return " ".join([self.kind, kernel, *map(str, self.parents)])
 
+    @property
+    def shape(self) -> str:
+        return self.kernel if self.kernel in SHAPES else "rbf"
+
     @staticmethod
     def named(name: str) -> "Form":
         kind, kernel, *parents = name.split()
@@ -61,19 +69,19 @@ class Form:
         total = FLEXIBLE_RHO.get(self.kind, 1.0) if runs > 3 else 1.0
         return np.array(self.rho or [total / len(self.parents) for _ in self.parents])
 
-    def _on_inputs(self, space: Space, typical: float, inherited: Array | None) -> Latent:
+    def _on_inputs(self, space: Space, typical: float, inherited: Array | None, nugget: bool = False) -> Latent:
         if not isinstance(self.kernel, str):
             return OnColumns(self.kernel, slice(len(space.owners)))
-        latent = Stationary(self.kernel, space.owners, space.spread * typical, 0.8 if self.parents else 1.3)
+        latent = Stationary(self.shape, space.owners, space.spread * typical, 0.8 if self.parents else 1.3)
         # An input that matters little at one level seldom matters much at the next.
         centre = latent.prior.centre + (0 if inherited is None else 0.7 * (inherited - inherited.mean()))
         latent.prior = replace(latent.prior, centre=centre, freedom=np.full(len(centre), 5.0))
-        return OnColumns(latent, slice(len(space.owners)))
+        return OnColumns(Nugget(latent, RARE_NUGGET) if nugget else latent, slice(len(space.owners)))
 
     def covariance(self, space: Space, runs: int, inherited: Array | None = None) -> LinearCovariance:
         """The discrepancy comes first. `inherited` are log lengthscales of a parent, which shift their priors."""
         width, degree = len(space.owners), DEGREES[self.kind] if self.degree is None else self.degree
-        discrepancy = self._on_inputs(space, 0.4 if self.parents else 0.3, inherited)
+        discrepancy = self._on_inputs(space, 0.4 if self.parents else 0.3, inherited, self.kernel == NUGGET)
         # Each term, with its typical size and the width of the prior on the log of that size.
         terms: dict[str, tuple[Latent, float, float]] = {
             "discrepancy": (discrepancy, 0.2, 2.0) if self.parents else (discrepancy, 1.0, 1.5)
@@ -88,11 +96,13 @@ class Form:
         if self.kind == "varying":
             terms["varying_rho"] = Regression(width, inputs=True, parents=True), 0.5, 1.0
         if self.kind == "nonlinear":
-            shape = self.kernel if isinstance(self.kernel, str) else "rbf"
-            on_parents = OnColumns(Stationary(shape, np.arange(len(self.parents)), 3.0), slice(width, None))
+            on_parents = OnColumns(Stationary(self.shape, np.arange(len(self.parents)), 3.0), slice(width, None))
             terms["nonlinear"] = Product(self._on_inputs(space, 4.0, inherited), on_parents), 2.0, 2.0
             terms["discrepancy"] = discrepancy, 0.03, 3.0
+        if self.parents and runs < 5:
+            # A scale and an offset explain any two runs, so the link is untested. Each further run halves the prior.
+            terms["discrepancy"] = discrepancy, 2.0 ** min(2 - runs, 0), 2.0
         latents, sizes, widths = zip(*terms.values(), strict=True)
         # A few runs cannot rule out a huge scale, and one draw of it would swamp every variance.
-        bounds = -9.0, min(0.6 * runs - 0.3, 7.0)
+        bounds = -9.0, min(0.6 * runs + 0.8, 7.0)
         return LinearCovariance(Scales([*terms], Prior.of(len(terms), np.log(sizes), widths, bounds, 4)), latents)

@@ -65,7 +65,10 @@ class ChainPosterior(Posterior):
     @property
     def gp(self) -> list[Any]:
         """A `GPy.core.GP` per level, of the features and its parents' means: the weightiest, if there are several."""
-        return [self._gp(level) for level in range(len(self.chain.levels))]
+        gps = [self._gp(level) for level in range(len(self.chain.levels))]
+        for level, gp in enumerate(gps):
+            gp.scaling = gp.scaling.within(*self.scaling.at(level))
+        return gps
 
     def _gp(self, level: int) -> Any:
         return max(self.chain.levels[level], key=lambda member: member.weight).posterior.gp

@@ -62,7 +62,9 @@ class Propagation:
         if link.form.parents:
             return self.lengthscales(link.form.parents[0])
         own = [member.parameters[link.covariance.slices[0]] for member in members if member.link is link]
-        return np.mean(own, axis=0) if isinstance(link.form.kernel, str) else None
+        return (
+            np.mean(own, axis=0)[: len(set(link.training.space.owners))] if isinstance(link.form.kernel, str) else None
+        )
 
     def noise_variance(self, level: int) -> float:
         members = [member for member in self.levels[level] if not member.link.runs.empty]

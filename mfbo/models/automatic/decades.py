@@ -1,0 +1,49 @@
+"""A scale for outputs that keep one sign over decades: logarithmic up to a knee, and straight beyond it.
+
+Whatever the knee, predictions keep that sign. One at the least run leaves the runs as they are, and one beyond the
+greatest is a plain logarithm.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mfbo.gp.scaling import Scaling
+from mfbo.gp.training import Training
+from mfbo.gp.warp import KneeWarp, Warp
+from mfbo.models.routing import same_sign
+
+
+@dataclass(frozen=True)
+class Knees:
+    #: For each level, with the output's sign; None for a level that changes sign, which is left as it is.
+    values: list[float | None]
+
+    @staticmethod
+    def candidates(training: Training) -> tuple["Knees", "Knees"]:
+        """At the least runs, and beyond the greatest."""
+        signed, groups, sign = same_sign(training), training.groups(), np.sign(training.y[-1, 0])
+        logs = training.rows(np.any([rows for rows, own in zip(groups, signed, strict=True) if own], axis=0))
+        logs = replace(logs, y=np.log(np.abs(logs.y)))
+        # In standard scores, so that a level with few runs is taken to reach as far as the others do.
+        scaling = Scaling.of(logs)
+        scores = scaling.standardise(logs.y[:, 0], logs.levels)
+        # One more than the greatest logarithm leaves room for a peak that no run has found.
+        heights = scaling.offsets + scaling.scales * [[scores.min()], [scores.max()]] + [[0], [1]]
+        low, high = np.where(signed, sign * np.exp(heights), None).tolist()
+        return Knees(low), Knees(high)
+
+    @property
+    def warps(self) -> list[Warp]:
+        return [Warp(low=0.0, high=0.0) if knee is None else KneeWarp(knee) for knee in self.values]
+
+    def apply(self, training: Training) -> tuple[Training, float]:
+        """The runs on this scale, and the log Jacobian of putting them there and then standardising them."""
+        y, slopes, groups = training.y.copy(), np.ones(training.y.shape), training.groups()
+        for rows, warp in zip(groups, self.warps, strict=True):
+            y[rows], slopes[rows] = warp.forward(y[rows]), warp.slope(y[rows])
+        runs = replace(training, y=y, noise_std=training.noise_std * slopes)
+        scales = Scaling.of(runs).pooled(runs).scales
+        logs = [np.log(slopes[rows] / scale) for rows, scale in zip(groups, scales, strict=True)]
+        # Each level's flat prior on its mean uses up one run.
+        return runs, sum(own.sum() - own.mean() for own in logs if own.size)
