@@ -48,7 +48,7 @@ class Agreement:
     @property
     def bias(self) -> float:
         unit = max(self.target.std(), abs(np.mean(self.cheap - self.target)))
-        return self._if_known(lambda cheap: np.mean(cheap - self.target, axis=-1), 2 * unit)
+        return self._if_known(lambda cheap: np.mean(cheap - self.target, axis=-1), unit)
 
 
 def groups(study: Study, levels: Array) -> tuple[Array, list[str]]:

@@ -33,7 +33,7 @@ def emulate(functions, sizes, names=None):
 
 def test_it_finds_a_non_linear_link():
     emulator, error = emulate([ripple, lambda x: ripple(x) ** 2], [50, 14], ["coarse", "fine"])
-    best, verdict = emulator.fit.notes
+    best, verdict = emulator.fit.notes[:2]
     assert error < 0.05
     assert best.startswith("Best model: a non-linear function (NARGP) of level 'coarse'")
     assert verdict.startswith("Level 'coarse' helped")
