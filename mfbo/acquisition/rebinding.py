@@ -118,11 +118,9 @@ def _rebound_term(term: Acquisition, old: Any, view: TargetView) -> Acquisition:
 @contextmanager
 def _global_seed(rng: np.random.Generator) -> Iterator[None]:
     """emukit draws from NumPy's global state, which must neither decide a study nor be changed by it."""
-    own = np.random.get_bit_generator()
     state = np.random.get_state(legacy=False)  # noqa: NPY002
-    np.random.set_bit_generator(np.random.MT19937(rng.integers(2**32)))
+    np.random.seed(rng.integers(2**32))  # noqa: NPY002
     try:
         yield
     finally:
-        np.random.set_bit_generator(own)
         np.random.set_state(state)  # noqa: NPY002

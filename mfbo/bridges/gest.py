@@ -165,7 +165,7 @@ class Generator(gest_api.Generator):
         outputs = {name: np.nan if result.get(name) is None else result[name] for name in self._outputs}
         if self.trust_zeros or not _from_libensemble(result):
             return outputs
-        zeros = [name for name in [*outputs, self._cost_name] if name in result and result[name] == 0]
+        zeros = [name for name in [*outputs, self._cost_name] if name and result.get(name) == 0]
         if zeros and zeros[0] not in self.vocs.objectives:
             raise ValueError(f"The output {zeros[0]!r} {AMBIGUOUS_ZERO}")
         if zeros:
@@ -188,7 +188,7 @@ class Generator(gest_api.Generator):
 
     def _tell(self, request: Request, result: Mapping[str, Any], outputs: dict[str, Any]) -> None:
         self._check_constants(result)
-        if self.fidelity in result and not _same(result[self.fidelity], request.fidelity):
+        if self.fidelity and self.fidelity in result and not _same(result[self.fidelity], request.fidelity):
             raise ValueError(
                 f"The point with _id={request.id} was suggested with {self.fidelity}={request.fidelity!r}, but has "
                 f"{result[self.fidelity]!r}. Leave out its _id to give it as a free run."

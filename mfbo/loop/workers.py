@@ -136,9 +136,8 @@ class Borrowed(Workers):
 
     def salvage(self) -> list[tuple[Request, Answer]]:
         ended = [f for f in self.running if f.done() and not f.cancelled() and f.exception() is None]
-        return [
-            (self.running.pop(future), future.result()) for future in ended if future.result() and future.result().names
-        ]
+        answers = {future: future.result() for future in ended}
+        return [(self.running.pop(future), answer) for future, answer in answers.items() if answer and answer.names]
 
     def close(self) -> None:
         if self.job.abandoned:

@@ -103,9 +103,9 @@ class UMBridge(External):
     def _check_support(self) -> None:
         info = self._ask("Info")
         version = info.get("protocolVersion")
-        if not checks.is_number(version) or not isinstance(info.get("models"), list):
+        if not isinstance(version, int | float) or not isinstance(info.get("models"), list):
             raise RunError("What answers at url is no UM-Bridge server.")
-        if int(version) != 1:
+        if not 1 <= version < 2:
             raise ValueError(f"The server speaks version {version} of UM-Bridge's protocol, but mfbo speaks version 1.")
         checks.one_of("name", self.name, info["models"])
         support = self._ask("ModelInfo", {"name": self.name}).get("support")

@@ -41,6 +41,8 @@ class ServerQueue:
     def __init__(self) -> None:
         self._tickets: list[Ticket] = []
         self._moved = threading.Condition()
+        #: Whether the server has answered a run while an earlier one hung, which then holds up nothing.
+        self._parallel = False
 
     def run(self, send: Callable[[], Any], timeout: float, patience: float) -> Any:
         """What `send` returns or raises, unless the run passes `timeout`."""
@@ -60,6 +62,7 @@ class ServerQueue:
     def _wait(self, ticket: Ticket, timeout: float, patience: float) -> None:
         while not ticket.reply.done():
             ahead = [] if ticket.overtaken else self._tickets[: self._tickets.index(ticket)]
+            ahead = [other for other in ahead if not (other.given_up and self._parallel)]
             if not all(other.given_up for other in ahead):
                 allowed = inf
             else:
@@ -91,8 +94,7 @@ class ServerQueue:
             if not earlier.overtaken:
                 earlier.overtaken, earlier.since = True, time.monotonic()
             if earlier.given_up:
-                # The server works beside it, so it holds up nothing.
-                self._tickets.remove(earlier)
+                self._parallel = True
 
     def _advance(self, ticket: Ticket) -> None:
         for later in self._tickets[self._tickets.index(ticket) + 1 :]:
@@ -103,6 +105,7 @@ class ServerQueue:
         """For a study that starts: the server may since have been restarted."""
         with self._moved:
             self._tickets = [ticket for ticket in self._tickets if not ticket.given_up]
+            self._parallel = False
             self._moved.notify_all()
 
 

@@ -118,7 +118,8 @@ def test_a_run_that_timed_out_does_not_fail_those_behind_it(hanging):
 
 def test_on_a_parallel_server_each_run_that_hangs_fails_alone(hanging):
     url = hanging(max_workers=4).url
-    for _ in range(2):
-        with pytest.raises(RunError, match="within the timeout"):
-            mfbo.UMBridge(url, timeout=0.1)([-1])
+    for hangs in (1, 2):
+        for _ in range(hangs):
+            with pytest.raises(RunError, match="within the timeout"):
+                mfbo.UMBridge(url, timeout=0.3)([-1])
         assert mfbo.UMBridge(url)([1]) == 1
