@@ -137,7 +137,7 @@ class Generator(gest_api.Generator):
                 if request := self._pending_request(result):
                     self._tell(request, result, outputs)
                 elif not self._told_already(result):
-                    free.append(self._free_run(result) | outputs)
+                    free.append(self._free_run(result) | {name: float(value) for name, value in outputs.items()})
             except (ValueError, TypeError) as error:
                 refusals.append(error)
         if free:
