@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from mfbo.arrays import Array
+from mfbo.samplers.modes import separate
 
 #: The acceptance rate at which moves are shortened.
 ACCEPTANCE = 0.25
@@ -141,20 +142,32 @@ def spread_out(z: Array, count: int, rng: np.random.Generator, weights: Array | 
 
 
 def fit_mixture(z: Array, weights: Array, rng: np.random.Generator, components: int, iterations: int = 5) -> Mixture:
-    """At most `components` Gaussians for weighted points, by a few steps of expectation-maximisation."""
-    dim, weights = z.shape[1], weights / weights.sum()
+    """Gaussians for weighted points: at most `components`, unless there are more separate modes.
+
+    One that straddled two modes would propose next to nothing in either, and the other mode would drain it.
+    """
+    weights, modes = weights / weights.sum(), separate(z)
+    shares = []
+    for rows in modes:
+        own = _memberships(z[rows], weights[rows], rng, max(components // len(modes), 1), iterations)
+        shares.append(np.zeros((len(own), len(z))))
+        shares[-1][:, rows] = own
+    return _maximised(z, np.vstack(shares) * weights, 1 / (weights @ weights))
+
+
+def _memberships(z: Array, weights: Array, rng: np.random.Generator, components: int, iterations: int) -> Array:
+    """(components, n): each point's shares in the Gaussians of one mode, by expectation-maximisation."""
+    weights = weights / weights.sum()
     count = 1 / (weights @ weights)
-    components = int(np.clip(count / (4 * dim), 1, components))
-    mixture = _maximised(z, weights[None], count)
+    components = int(np.clip(count / (4 * z.shape[1]), 1, components))
     if components == 1:
-        return mixture
+        return np.ones((1, len(z)))
+    variances = (_maximised(z, weights[None], count).factors[0] ** 2).sum(axis=1)
     centres = z[spread_out(z, components, rng, weights)]
-    nearest = ((z - centres[:, None]) ** 2 / (mixture.factors[0] ** 2).sum(axis=1)).sum(axis=2).argmin(axis=0)
-    shares = nearest == np.arange(len(centres))[:, None]
-    for _ in range(iterations):
-        mixture = _maximised(z, shares * weights, count)
-        shares = _shares(mixture.log_parts(z))[0]
-    return mixture
+    shares = ((z - centres[:, None]) ** 2 / variances).sum(axis=2).argmin(axis=0) == np.arange(len(centres))[:, None]
+    for _ in range(iterations - 1):
+        shares = _shares(_maximised(z, shares * weights, count).log_parts(z))[0]
+    return shares
 
 
 def _maximised(z: Array, shares: Array, count: float) -> Mixture:

@@ -16,7 +16,8 @@ import numpy as np
 from mfbo.arrays import Array
 from mfbo.samplers.correction import MOST_RUNS, Correction
 from mfbo.samplers.hierarchy import Asking, Hierarchy, Points
-from mfbo.samplers.mixture import Mixture, accepts, best_mixture, tuned
+from mfbo.samplers.mixture import Mixture, accepts, best_mixture, distinct, fit_mixture, tuned
+from mfbo.samplers.modes import count_modes
 from mfbo.samplers.routes import Route, acceptance, best_route
 from mfbo.samplers.tempering import log_ratio, normalised
 from mfbo.samplers.warmup import WarmUp
@@ -25,6 +26,10 @@ from mfbo.samplers.warmup import WarmUp
 FLOOR = 0.01
 #: The share of steps that skip the cheap levels; and, where moves must be short, of those that try a jump.
 DIRECT, JUMPS = 0.04, 0.05
+#: The share of proposals that follow the start's modes, if it found several.
+RECALLED = 0.15
+#: Warm-ups are repeated only within this many times the allowance.
+MOST_WARM_UP = 7.5
 FIRST_EPOCH = 8
 GROWTH = 1.7
 
@@ -73,6 +78,8 @@ class MLDA:
         self.densities: list[CheapDensity] = []
         #: Runs at the target whose outputs had zero density.
         self.impossible = 0
+        #: How many separate modes the warm-up found, and whether it was still finding new ones when it had to end.
+        self.modes, self.may_lack_modes = 1, False
         levels = hierarchy.target + 1
         self._paired = hierarchy.points(self.particles)
         # By (level below, level above), with the mixture as the last row.
@@ -84,9 +91,7 @@ class MLDA:
         hierarchy = self.hierarchy
         while True:
             if particles is None:
-                warm_up = WarmUp(hierarchy, allowance, self.rng)
-                yield from warm_up.run()
-                start, self._paired = warm_up.particles, warm_up.probes
+                start = yield from self._warm_up(allowance)
             else:
                 start = hierarchy.points(particles)
             self.particles = start.z
@@ -110,6 +115,24 @@ class MLDA:
             yield from self._adapt(*self._experience(int(length)))
             current, length = walkers.points, length * GROWTH
 
+    def _warm_up(self, allowance: float) -> Asking[Points]:
+        """Particles from the posterior.
+
+        Where there are several modes, tempering loses one now and then by chance. So it is repeated until it finds no
+        new one, for as long as another can be afforded.
+        """
+        hierarchy, found, attempts = self.hierarchy, self.hierarchy.points(self.particles[:0]), 0
+        while True:
+            warm_up = WarmUp(hierarchy, allowance, self.rng, self.modes)
+            yield from warm_up.run()
+            if attempts and warm_up.power < 1:
+                return found
+            earlier, found, attempts = len(found), Points.join([found, warm_up.particles]), attempts + 1
+            self._paired, self.modes = warm_up.probes, max(count_modes(found.z), 1)
+            self.may_lack_modes = self.modes > 1 and count_modes(found.z, earlier) > 0
+            if not self.may_lack_modes or hierarchy.spent.sum() * (1 + 1.5 / attempts) > MOST_WARM_UP * allowance:
+                return found
+
     def _experience(self, epoch: int) -> tuple[Points, Array]:
         """Some distinct states of the last epoch, and the points that the next mixture should describe."""
         latest = Points.join(self.states[-epoch :: epoch // 64 + 1])
@@ -122,7 +145,7 @@ class MLDA:
     def _adapt(self, survey: Points, z: Array) -> Asking[None]:
         """Fit the mixture to `z`, and the cheap densities and the route to a `survey` of the target's states."""
         hierarchy, target = self.hierarchy, self.hierarchy.target
-        self.mixture = best_mixture(z, self.rng).defended()
+        self.mixture = self._with_every_mode(best_mixture(z, self.rng)).defended()
         for level in range(target):
             yield from hierarchy.run(survey, level)
         self._paired = Points.join([self._paired[-MOST_RUNS:], survey])
@@ -143,6 +166,13 @@ class MLDA:
         self._tried[:], self._taken[:] = 0, 0
         costs = np.where([survey.worked(level).any() for level in range(target + 1)], hierarchy.costs, np.inf)
         self.route = best_route(self._expected * self._caution, costs, self.step)
+
+    def _with_every_mode(self, fitted: Mixture) -> Mixture:
+        """A mode that the start found stays on offer, even if no chain has been there lately."""
+        if count_modes(self.particles) < 2:
+            return fitted
+        each = fit_mixture(*distinct(self.particles), self.rng, components=1).levelled()
+        return Mixture.join((1 - RECALLED, fitted), (RECALLED, each))
 
     def _walkers(self, points: Points) -> Walkers:
         return Walkers(points, log_ratio(self.mixture, points.z), np.full(points.known.shape, np.nan))

@@ -11,6 +11,7 @@ from mfbo.arrays import Array
 from mfbo.samplers.correction import Correction
 from mfbo.samplers.hierarchy import Asking, Hierarchy, Points
 from mfbo.samplers.mixture import accepts, forgetting, spread_out, tuned
+from mfbo.samplers.modes import count_modes
 from mfbo.samplers.tempering import (
     MOST_STAGES,
     effective_size,
@@ -40,23 +41,30 @@ def least_cost(dim: int, cheapest: float, target: float) -> float:
 
 
 class WarmUp:
-    """It aims to spend `allowance`, and gives up at `OVERDRAFT` times that."""
+    """It aims to spend `allowance`, and gives up at `OVERDRAFT` times that. So many `modes` are known already."""
 
-    def __init__(self, hierarchy: Hierarchy, allowance: float, rng: np.random.Generator) -> None:
+    def __init__(self, hierarchy: Hierarchy, allowance: float, rng: np.random.Generator, modes: int = 1) -> None:
         self.hierarchy, self.allowance, self.rng = hierarchy, allowance, rng
         self.level, self.step, self.power = 0, 1.0, 0.0
         self.corrections = [Correction()] * len(hierarchy.guesses)
         self.particles = hierarchy.points(np.empty((0, hierarchy.dim)))
         #: Points that were run at the target too, oldest first.
         self.probes = self.particles
-        self._cost_each = hierarchy.costs[0]
+        self._cost_each, self._modes = hierarchy.costs[0], modes
+        self._spent_before = hierarchy.spent.sum()
+
+    @property
+    def _spent(self) -> float:
+        return self.hierarchy.spent.sum() - self._spent_before
 
     def _count(self) -> int:
         """How many particles the rest of the allowance can carry. A small swarm loses modes, so it may overdraw."""
-        spent, fewest = self.hierarchy.spent.sum(), fewest_particles(self.hierarchy.dim)
+        spent, fewest = self._spent, fewest_particles(self.hierarchy.dim)
         each = 0.7 * RUNS_PER_PARTICLE * self._cost_each
         overdrawn = np.clip(1.5 * (OVERDRAFT * self.allowance - spent) / each, fewest, fewest + 60)
-        return int(np.clip((self.allowance - spent) / each, overdrawn, 200 + 2 * fewest))
+        count = np.clip((self.allowance - spent) / each, overdrawn, 200 + 2 * fewest)
+        # Each mode needs particles enough to show its shape, and to survive resampling.
+        return int(max(count, min(self._modes * fewest / 1.5, (OVERDRAFT * self.allowance - spent) / each * 3)))
 
     def _evaluate(self, points: Points) -> Asking[Array]:
         """The log likelihood by the working level, or else by the first above it that gives one."""
@@ -78,7 +86,7 @@ class WarmUp:
         while len(self.particles) < self._count():
             points, values = yield from self._draw(self.rng.standard_normal((32, self.hierarchy.dim)))
             self.particles = Points.join([self.particles, points[np.isfinite(values)]])
-            if len(self.particles) > self.hierarchy.dim + 2 and self.hierarchy.spent.sum() > 2 * self.allowance:
+            if len(self.particles) > self.hierarchy.dim + 2 and self._spent > 2 * self.allowance:
                 return
 
     def _agrees(self, held: Array) -> Asking[bool]:
@@ -136,12 +144,13 @@ class WarmUp:
             if (
                 finishing
                 or (self.power == 1 and self.level == hierarchy.target)
-                or hierarchy.spent.sum() > OVERDRAFT * self.allowance
+                or self._spent > OVERDRAFT * self.allowance
             ):
                 return
 
     def _renew(self, values: Array, weights: Array) -> Asking[Array]:
         """Resample the particles and move them. Returns their log likelihood times the power."""
+        self._modes = max(count_modes(self.particles.z), self._modes)
         mixture, rows = guide(self.particles.z, weights, self.rng), resampled(weights, self._count(), self.rng)
         self.particles, values, forgotten = self.particles[rows], values[rows], 0.0
         power = max(self.power, 1e-300)

@@ -1,62 +1,73 @@
-"""Where runs fail: a regression on +1 and -1, whose probit is the chance of success.
+"""Where runs fail: a classifier of their success, with the level as one more input."""
 
-It is the least-squares classifier of Rasmussen and Williams (2006), section 6.5.
-"""
-
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
-from scipy import special
 
-from mfbo import models
 from mfbo.arrays import Array
-from mfbo.fidelities import Fidelities
-from mfbo.models import Fit, Training
+from mfbo.gp.classifier import Classifier
+from mfbo.gp.training import thinned
 from mfbo.models.base import State
-from mfbo.models.routing import default_model
 from mfbo.records import RunTable
-from mfbo.space import Real, Space
 from mfbo.tasks.study import Study
 
-#: The level is one more input, with this range beside the others' 1: levels tend to fail in the same places.
-LEVEL_RANGE = 0.1
+#: The evidence chooses one of each. Lengthscales, per root of the inputs: from a flat boundary to scattered islands.
+LENGTHSCALES = (1.5, 0.5, 0.15, 0.05)
+#: Variances of the noise: from a sharp boundary to runs that fail at random.
+NOISES = (1e-8, 1e-2, 1.0)
+#: From the cheapest level to the target, in lengthscales: from levels that fail alike to unrelated ones.
+LEVEL_DISTANCES = (0.05, 0.5, 3.0)
+MOST_LABELS = 400
+#: Positions in those three.
+Choice = tuple[int, int, int]
 
 
 class FailureModel:
-    """The chance that a run succeeds, given `runs`. `start` is the `state` of an earlier step's model."""
+    """The chance that a run succeeds, given `runs`, or only those at one `level`. `start` is an earlier `state`."""
 
-    def __init__(self, study: Study, runs: RunTable, start: State | None = None) -> None:
-        self.study, self.runs, self.start = study, runs, start
+    def __init__(self, study: Study, runs: RunTable, start: State | None = None, level: float | None = None) -> None:
+        self.study, self.runs, self.start = study, runs, start or {}
+        rows = np.flatnonzero((runs.levels == level) | (level is None))
+        self._rows = rows[thinned(2 * runs.levels[rows] + runs.ok[rows], MOST_LABELS, study.rng("labels"))]
 
-    def _with_level(self, features: Array, levels: Array | float) -> Array:
-        column = LEVEL_RANGE * levels / max(self.study.fidelities.target, 1)
-        return np.column_stack([features, np.broadcast_to(column, len(features))])
+    def _scaled(self, features: Array, levels: Array | float, choice: Choice) -> Array:
+        space, target = self.study.space, self.study.fidelities.target
+        lengthscale = LENGTHSCALES[choice[0]] * space.spread * np.sqrt(space.free.sum())
+        heights = np.broadcast_to(LEVEL_DISTANCES[choice[2]] * levels / max(target, 1), len(features))
+        return np.column_stack([(features - 0.5) / lengthscale, heights])
 
     @cached_property
-    def _fit(self) -> Fit | None:
-        runs, space = self.runs, self.study.space
-        if runs.ok.all():
+    def _fit(self) -> tuple[Choice, Classifier] | None:
+        """Climb through the choices, from the last step's. That is kept until the runs have grown by a tenth."""
+        ok, levels = self.runs.ok[self._rows], self.runs.levels[self._rows]
+        if ok.all():
             return None
-        labels = np.where(runs.ok, 1.0, -1.0)[:, None]
-        training = Training(
-            self._with_level(space.features(runs.values), runs.levels),
-            np.zeros(len(labels)),
-            labels,
-            np.full_like(labels, np.nan),
-            Fidelities((0,)),
-            Space(dict(zip(space.names, space.variables, strict=True)) | {"": Real(0, 1)}, named=True),
-        )
-        model = default_model(training, models.CoKriging("matern32", restarts=2))
-        return model.fit(training, self.study.rng("success", len(self.study.evaluations)), self.start)
+        features = self.study.space.features(self.runs.values[self._rows])
+        sizes = len(LENGTHSCALES), len(NOISES), len(LEVEL_DISTANCES) if np.ptp(levels) else 1
+
+        @cache
+        def classifier(choice: Choice) -> Classifier:
+            return Classifier(self._scaled(features, levels, choice), np.where(ok, 1.0, -1.0), NOISES[choice[1]])
+
+        best, before = tuple(self.start.get("choice", (0, 0, 0))), None
+        while best != before and self._searches:
+            near = [choice for choice in np.ndindex(sizes) if np.abs(np.subtract(choice, best)).sum() == 1]
+            best, before = max([best, *near], key=lambda choice: classifier(choice).log_evidence), best
+        return best, classifier(best)
+
+    @property
+    def _searches(self) -> bool:
+        return len(self.runs.ok) >= 1.1 * self.start.get("searched", 0)
 
     @property
     def state(self) -> State | None:
-        return self._fit.state if self._fit else None
+        if self._fit is None:
+            return None
+        return {"choice": list(self._fit[0]), "searched": len(self.runs.ok)} if self._searches else self.start
 
     def log_success(self, features: Array, level: float) -> Array:
         """(n,)"""
         if self._fit is None:
             return np.zeros(len(features))
-        posterior = self._fit.outputs[0]
-        mean, variance = posterior.moments(self._with_level(features, level), 0)
-        return special.log_ndtr(mean / np.sqrt(variance + posterior.noise_variance(0)))
+        choice, classifier = self._fit
+        return classifier.log_probability(self._scaled(features, level, choice))

@@ -23,6 +23,8 @@ GROWTH = 0.3
 SETTLED = 0.02
 #: Once the error is below the first, the second is the share of the target's runs that check what was ruled out.
 CHECKING, CHECKED = 0.1, 0.4
+#: Cutting a small share off one side of a Gaussian moves its mean by about this many deviations, times that share.
+SHIFT = 3.0
 PRECISE = Stop("the tolerance was reached")
 
 
@@ -44,14 +46,15 @@ def _new_round(surrogate: CalibrationSurrogate, tolerance: float | None) -> Prop
     error = surrogate.error(references) if surrogate.target_runs >= inputs + 2 else 1.0
     requests = [*(evaluation.request for evaluation in study.evaluations), *study.pending]
     checks, least = sum(request.origin == "check" for request in requests), 2 * (inputs + 2)
-    if tolerance is not None and error < tolerance and checks >= least:
+    failing = surrogate.failing_share(references)
+    if tolerance is not None and max(error, SHIFT * failing) < tolerance and checks >= least:
         return PRECISE
     runs = []
     owed = max(least, int(CHECKED * surrogate.target_runs)) - checks
     if error < max(CHECKING, tolerance or 0) and owed > 0:
         runs = _second_opinion(surrogate, max(min(owed, checks), 2)) if checks else _spread(surrogate, inputs + 1)
-    if error < CHECKING:
-        runs = runs or _edge(surrogate, values[: len(references)], max(2, surrogate.target_runs // 6))
+    if SHIFT * failing > error:
+        runs = runs or _edge(surrogate, mixture)
     if not runs:
         crowded = study.next_id > min(100 + 40 * inputs, 0.7 * MOST_RUNS)
         levels = [target] if error < SETTLED or crowded else surrogate.levels
@@ -96,15 +99,16 @@ def _second_opinion(surrogate: CalibrationSurrogate, count: int) -> list[Planned
     return [run._replace(origin="check") for run in runs]
 
 
-def _edge(surrogate: CalibrationSurrogate, values: Array, count: int) -> list[PlannedRun]:
-    """Runs at those of the posterior's points where the target may or may not fail, which is where it is cut off."""
-    study, candidates = surrogate.study, Candidates(surrogate, values, [surrogate.target])
-    success = np.exp(surrogate.failures.log_success(candidates.features, surrogate.target))
-    uncertainty = 4 * success * (1 - success)
-    if uncertainty.sum() < 0.02 * len(values):
+def _edge(surrogate: CalibrationSurrogate, posterior: Mixture) -> list[PlannedRun]:
+    """Runs in the `posterior` where the target may or may not fail, which is where it is cut off."""
+    target, rng = surrogate.target, surrogate.study.rng("edge", surrogate.study.next_id)
+    z = posterior.sample(8 * REFERENCES, rng)
+    if not (candidates := Candidates(surrogate, surrogate.problem.values(z), [target])):
         return []
-    rows = spread_out(candidates.features, count, study.rng("edge", study.next_id), uncertainty**2)
-    return [candidates.run(row, "edge") for row in rows]
+    success = np.exp(surrogate.failures.log_success(candidates.features, target))
+    # As in a bisection, each answer moves the next place, so these rounds are short.
+    count = max(2, surrogate.target_runs // 6)
+    return [candidates.run(row, "edge") for row in spread_out(candidates.features, count, rng, (success * (1 - success)) ** 4)]
 
 
 def _spread(surrogate: CalibrationSurrogate, count: int) -> list[PlannedRun]:

@@ -65,7 +65,7 @@ def from_emulator(surrogate: CalibrationSurrogate) -> Estimate:
         return surrogate.likelihood.outputs(surrogate.residuals(aim + shrink * (mean - aim) + noise))
 
     return Estimate(
-        draws, outputs, tuple(warnings), {"emulator_error": error, "components": len(surrogate.fit.outputs)}
+        draws, outputs, tuple(warnings), {"emulator_error": error, "failing_share": surrogate.failing_share(flat[::8]), "components": len(surrogate.fit.outputs)}
     )
 
 
@@ -97,4 +97,7 @@ def from_chains(study: Study, chains: Chains) -> Estimate:
         "dropped": start,
         "zero_density": sampler.impossible,
     }
-    return Estimate(kept, outputs, details=details)
+    # Two modes leave each enough particles to be safe.
+    lacking = sampler.may_lack_modes and sampler.modes > 2
+    warning = f"There may be more modes than the {sampler.modes} that were found: begin again with a larger budget."
+    return Estimate(kept, outputs, (warning,) * lacking, details)

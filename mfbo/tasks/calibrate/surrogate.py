@@ -17,6 +17,7 @@ from mfbo.samplers.mixture import Mixture, spread_out
 from mfbo.samplers.tempering import normalised, temper
 from mfbo.tasks.calibrate.components import Components, reduce
 from mfbo.tasks.calibrate.problem import Problem
+from mfbo.tasks.failures import FailureModel
 from mfbo.tasks.study import Study
 from mfbo.tasks.surrogate import Surrogate
 
@@ -27,6 +28,17 @@ MOST_RUNS = 500
 LOOSE = 0.05
 #: About this many variances are held at once.
 BLOCK = 2**18
+
+
+class TargetFailures(FailureModel):
+    """Only the target's own runs say where it fails: a cheap level's failures must not rule out what it allows."""
+
+    @cached_property
+    def _target(self) -> FailureModel:
+        return FailureModel(self.study, self.runs, level=self.study.fidelities.target)
+
+    def log_success(self, features: Array, level: float) -> Array:
+        return (self._target if level == self.study.fidelities.target else super()).log_success(features, level)
 
 
 class CalibrationSurrogate(Surrogate):
@@ -59,6 +71,10 @@ class CalibrationSurrogate(Surrogate):
         """A posterior needs runs at the target, and the last of the budget is better spent there."""
         cost = self.study.cost(self.target) or 0.0
         return cost if (self.runs.levels == self.target).any() else min(2 * cost, self.study.budget / 2)
+
+    @cached_property
+    def failures(self) -> FailureModel:
+        return TargetFailures(self.study, self.runs, self.memory.get("success"))
 
     @cached_property
     def _sizes(self) -> Array:
@@ -197,6 +213,10 @@ class CalibrationSurrogate(Surrogate):
             hint = Mixture.join((1, hint), (1, Mixture.from_description(self.memory["posterior"])))
         rng = self.study.rng("particles", len(self.study.evaluations), count)
         return temper(lambda z: self.log_likelihood(z, inflation), self.problem.dim, count, rng, hint)
+
+    def failing_share(self, z: Array) -> float:
+        """The expected share of the samples `z` at which the target would fail."""
+        return float(-np.expm1(self.failures.log_success(self.problem.features(z), self.target)).mean())
 
     def error(self, z: Array) -> float:
         """How far the posterior's means move among functions that the emulator finds plausible.
