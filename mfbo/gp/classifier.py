@@ -45,7 +45,8 @@ class Classifier:
             if (np.abs(means - before) < TOLERANCE * np.sqrt(variances)).all():
                 break
         site_means, widths = shifts / precisions, 1 + precisions * cavity_variances
-        sites = special.log_ndtr(margins) + (np.log(widths) + precisions * (cavity_means - site_means) ** 2 / widths) / 2
+        misses = precisions * (cavity_means - site_means) ** 2 / widths
+        sites = special.log_ndtr(margins) + (np.log(widths) + misses) / 2
         self.log_evidence = float(sites.sum() - np.log(self._factor.diagonal()).sum() - site_means @ self._weights / 2)
 
     def _condition(self, prior: Array, precisions: Array, shifts: Array) -> None:

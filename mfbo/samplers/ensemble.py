@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mfbo.arrays import Array
-from mfbo.samplers.mixture import Mixture, best_mixture, log_prior
+from mfbo.samplers.mixture import GaussianMixture, best_mixture, log_prior
 from mfbo.samplers.tempering import LogLikelihood
 
 WALKERS = 32
@@ -27,7 +27,9 @@ def sample_ensemble(log_likelihood: LogLikelihood, particles: Array, rng: np.ran
     return _run(log_likelihood, pilot[:, -1], mixture, steps, rng)[:, :: steps // 400 + 1]
 
 
-def _run(log_likelihood: LogLikelihood, start: Array, mixture: Mixture, steps: int, rng: np.random.Generator) -> Array:
+def _run(
+    log_likelihood: LogLikelihood, start: Array, mixture: GaussianMixture, steps: int, rng: np.random.Generator
+) -> Array:
     import emcee
 
     mixture = mixture.defended()

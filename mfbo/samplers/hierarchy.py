@@ -32,7 +32,7 @@ Asking = Generator[Batch, Answers, T]
 
 
 @dataclass(frozen=True, eq=False)
-class Points:
+class Particles:
     """Points, with their outputs at whichever levels they have been run."""
 
     z: Array  # (n, dim)
@@ -42,15 +42,17 @@ class Points:
     def __len__(self) -> int:
         return len(self.z)
 
-    def __getitem__(self, rows: Array | slice) -> "Points":
-        return Points(self.z[rows], self.outputs[rows], self.known[rows])
+    def __getitem__(self, rows: Array | slice) -> "Particles":
+        return Particles(self.z[rows], self.outputs[rows], self.known[rows])
 
     @staticmethod
-    def join(parts: Sequence["Points"]) -> "Points":
-        return Points(*(np.concatenate([getattr(part, name) for part in parts]) for name in ("z", "outputs", "known")))
+    def join(parts: Sequence["Particles"]) -> "Particles":
+        return Particles(
+            *(np.concatenate([getattr(part, name) for part in parts]) for name in ("z", "outputs", "known"))
+        )
 
-    def replaced(self, taken: Array, other: "Points") -> "Points":
-        return Points(
+    def replaced(self, taken: Array, other: "Particles") -> "Particles":
+        return Particles(
             np.where(taken[:, None], other.z, self.z),
             np.where(taken[:, None, None], other.outputs, self.outputs),
             np.where(taken[:, None], other.known, self.known),
@@ -89,11 +91,11 @@ class Hierarchy:
         # Even a free level takes some time.
         return np.maximum(costs, 1e-3 * costs[-1] * (costs == 0) + 1e-300)
 
-    def points(self, z: Array) -> Points:
+    def points(self, z: Array) -> Particles:
         shape = len(z), len(self.guesses)
-        return Points(z, np.full((*shape, self.width), np.nan), np.zeros(shape, bool))
+        return Particles(z, np.full((*shape, self.width), np.nan), np.zeros(shape, bool))
 
-    def run(self, points: Points, level: int, wanted: Array | bool = True) -> Asking[None]:
+    def run(self, points: Particles, level: int, wanted: Array | bool = True) -> Asking[None]:
         """Fill in `level` at those of the `wanted` points that lack it."""
         rows = np.flatnonzero(wanted & ~points.known[:, level])
         if len(rows):
@@ -102,7 +104,7 @@ class Hierarchy:
             self.spent[level] += cost
             self.runs[level] += len(rows)
 
-    def values(self, points: Points, level: int, correction: Correction | None = None) -> Array:
+    def values(self, points: Particles, level: int, correction: Correction | None = None) -> Array:
         """The log likelihood by one level; minus infinity where it failed or has not been run."""
         values, rows = np.full(len(points), -np.inf), points.worked(level)
         if rows.any():
@@ -112,7 +114,7 @@ class Hierarchy:
             )
         return values
 
-    def correct(self, points: Points, level: int, latest: int) -> tuple[Correction, Array]:
+    def correct(self, points: Particles, level: int, latest: int) -> tuple[Correction, Array]:
         """The error model of `level`, and its leave-one-out log likelihood at the `latest` points, or -inf."""
         rows = points.worked(level) & points.worked(self.target)
         paired, recent = points[rows], rows[-latest:]

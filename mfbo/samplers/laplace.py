@@ -5,14 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from mfbo.arrays import Array
-from mfbo.samplers.mixture import Mixture
+from mfbo.samplers.mixture import GaussianMixture
 from mfbo.samplers.tempering import normalised
 
 STEP = 1e-4
 ITERATIONS = 5
 
 
-def laplace(moments: Callable[[Array], tuple[Array, Array]], starts: Array) -> Mixture:
+def laplace(moments: Callable[[Array], tuple[Array, Array]], starts: Array) -> GaussianMixture:
     """`moments` maps (n, dim) points to the means and variances, each (n, k), of residuals that should be zero.
 
     All the starts share each call of it. Gaussians are weighted by the root of their mass, and none is left out.
@@ -35,4 +35,4 @@ def laplace(moments: Callable[[Array], tuple[Array, Array]], starts: Array) -> M
         reach = np.where(better[:, None], 1.0, reach / 3)
         z = best + reach * moves / np.maximum(np.linalg.norm(moves, axis=1, keepdims=True), 1)
     weights = normalised((np.linalg.slogdet(covariances)[1] - lowest) / 4) + 0.1 / count
-    return Mixture(weights / weights.sum(), best, 1.2 * np.linalg.cholesky(covariances))
+    return GaussianMixture(weights / weights.sum(), best, 1.2 * np.linalg.cholesky(covariances))

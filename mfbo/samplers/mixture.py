@@ -23,21 +23,21 @@ def log_prior(z: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
+class GaussianMixture:
     weights: Array  # (components,)
     means: Array  # (components, dim)
     #: (components, dim, dim): Cholesky factors of the covariances.
     factors: Array
 
     @staticmethod
-    def standard(dim: int) -> "Mixture":
-        return Mixture(np.ones(1), np.zeros((1, dim)), np.eye(dim)[None])
+    def standard(dim: int) -> "GaussianMixture":
+        return GaussianMixture(np.ones(1), np.zeros((1, dim)), np.eye(dim)[None])
 
     @staticmethod
-    def join(*parts: tuple[float, "Mixture"]) -> "Mixture":
+    def join(*parts: tuple[float, "GaussianMixture"]) -> "GaussianMixture":
         """A mixture of mixtures, each with its share."""
         weights = np.concatenate([share * part.weights for share, part in parts])
-        return Mixture(
+        return GaussianMixture(
             weights / weights.sum(),
             np.concatenate([part.means for _, part in parts]),
             np.concatenate([part.factors for _, part in parts]),
@@ -47,36 +47,36 @@ class Mixture:
         return {name: getattr(self, name).tolist() for name in ("weights", "means", "factors")}
 
     @staticmethod
-    def from_description(description: dict[str, Any]) -> "Mixture":
-        return Mixture(**{name: np.array(entries) for name, entries in description.items()})
+    def from_description(description: dict[str, Any]) -> "GaussianMixture":
+        return GaussianMixture(**{name: np.array(entries) for name, entries in description.items()})
 
-    def widened(self, factor: float) -> "Mixture":
-        return Mixture(self.weights, self.means, factor * self.factors)
+    def widened(self, factor: float) -> "GaussianMixture":
+        return GaussianMixture(self.weights, self.means, factor * self.factors)
 
-    def levelled(self) -> "Mixture":
+    def levelled(self) -> "GaussianMixture":
         """With more weight on the light components, so that a mode which is short of points can regain them."""
-        return Mixture(np.sqrt(self.weights) / np.sqrt(self.weights).sum(), self.means, self.factors)
+        return GaussianMixture(np.sqrt(self.weights) / np.sqrt(self.weights).sum(), self.means, self.factors)
 
-    def beside(self, means: Array, spread: float) -> "Mixture":
+    def beside(self, means: Array, spread: float) -> "GaussianMixture":
         """With more coordinates, independent of the others."""
         count, dim = self.means.shape
         factors = np.tile(spread * np.eye(dim + len(means)), (count, 1, 1))
         factors[:, :dim, :dim] = self.factors
-        return Mixture(self.weights, np.hstack([self.means, np.tile(means, (count, 1))]), factors)
+        return GaussianMixture(self.weights, np.hstack([self.means, np.tile(means, (count, 1))]), factors)
 
-    def defended(self) -> "Mixture":
+    def defended(self) -> "GaussianMixture":
         """With heavier tails, and a share of the prior, which bounds w whenever the likelihood is bounded."""
         dim = self.means.shape[1]
         wider = 1 + 1.5 / np.sqrt(dim)
-        parts = [(0.87, self), (0.12, self.widened(wider)), (0.01, Mixture.standard(dim))]
+        parts = [(0.87, self), (0.12, self.widened(wider)), (0.01, GaussianMixture.standard(dim))]
         if len(self.weights) > 1:
             # The tips of a curved posterior lie off the axis of every component.
             centre = self.weights @ self.means
             columns = np.concatenate([self.factors, (self.means - centre)[..., None]], axis=2)
             whole = np.einsum("k,kij,klj->il", self.weights, columns, columns)
             factor = np.linalg.cholesky(whole + 1e-9 * np.diag(whole.diagonal()))
-            parts.append((0.1, Mixture(np.ones(1), centre[None], wider * factor[None])))
-        return Mixture.join(*parts)
+            parts.append((0.1, GaussianMixture(np.ones(1), centre[None], wider * factor[None])))
+        return GaussianMixture.join(*parts)
 
     @cached_property
     def _whitening(self) -> tuple[Array, Array]:
@@ -141,7 +141,9 @@ def spread_out(z: Array, count: int, rng: np.random.Generator, weights: Array | 
     return np.array(rows)
 
 
-def fit_mixture(z: Array, weights: Array, rng: np.random.Generator, components: int, iterations: int = 5) -> Mixture:
+def fit_mixture(
+    z: Array, weights: Array, rng: np.random.Generator, components: int, iterations: int = 5
+) -> GaussianMixture:
     """Gaussians for weighted points: at most `components`, unless there are more separate modes.
 
     One that straddled two modes would propose next to nothing in either, and the other mode would drain it.
@@ -170,7 +172,7 @@ def _memberships(z: Array, weights: Array, rng: np.random.Generator, components:
     return shares
 
 
-def _maximised(z: Array, shares: Array, count: float) -> Mixture:
+def _maximised(z: Array, shares: Array, count: float) -> GaussianMixture:
     shares = shares[shares.sum(axis=1) > 1e-9]
     dim, masses = z.shape[1], shares.sum(axis=1)
     means = shares @ z / masses[:, None]
@@ -181,7 +183,7 @@ def _maximised(z: Array, shares: Array, count: float) -> Mixture:
     ridge = (1e-9 if count > 2 * dim else 0.1) * pooled.diagonal() + (1e-18 if count > 2 else 1e-4)
     borrowed = (dim + 1) / count
     covariances = (scatters + borrowed * pooled) / (masses + borrowed)[:, None, None] + np.diag(ridge)
-    return Mixture(masses / masses.sum(), means, np.linalg.cholesky(covariances))
+    return GaussianMixture(masses / masses.sum(), means, np.linalg.cholesky(covariances))
 
 
 def distinct(z: Array, weights: Array | None = None) -> tuple[Array, Array]:
@@ -190,7 +192,7 @@ def distinct(z: Array, weights: Array | None = None) -> tuple[Array, Array]:
     return z[first], np.bincount(copies, weights).astype(float)
 
 
-def best_mixture(z: Array, rng: np.random.Generator) -> Mixture:
+def best_mixture(z: Array, rng: np.random.Generator) -> GaussianMixture:
     """The mixture with the number of components that the Bayesian information criterion prefers, at half strength."""
     z, weights = distinct(z[:: len(z) // 4000 + 1])
     weights, dim = weights / weights.sum(), z.shape[1]

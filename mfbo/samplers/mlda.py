@@ -15,8 +15,8 @@ import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.samplers.correction import MOST_RUNS, Correction
-from mfbo.samplers.hierarchy import Asking, Hierarchy, Points
-from mfbo.samplers.mixture import Mixture, accepts, best_mixture, distinct, fit_mixture, tuned
+from mfbo.samplers.hierarchy import Asking, Hierarchy, Particles
+from mfbo.samplers.mixture import GaussianMixture, accepts, best_mixture, distinct, fit_mixture, tuned
 from mfbo.samplers.modes import count_modes
 from mfbo.samplers.routes import Route, acceptance, best_route
 from mfbo.samplers.tempering import log_ratio, normalised
@@ -50,7 +50,7 @@ class CheapDensity:
 class Walkers:
     """Points, with the log of density / q at each level where they have been weighed."""
 
-    points: Points
+    points: Particles
     log_ratio: Array  # (n,)
     weights: Array  # (n, levels)
 
@@ -70,10 +70,10 @@ class MLDA:
 
     def __init__(self, hierarchy: Hierarchy, chains: int, rng: np.random.Generator) -> None:
         self.hierarchy, self.chains, self.rng = hierarchy, chains, rng
-        self.states: list[Points] = []
+        self.states: list[Particles] = []
         #: The best picture of the posterior until there are states.
         self.particles = np.empty((0, hierarchy.dim))
-        self.mixture, self.step = Mixture.standard(hierarchy.dim), 1.0
+        self.mixture, self.step = GaussianMixture.standard(hierarchy.dim), 1.0
         self.route = Route((hierarchy.target,), ())
         self.densities: list[CheapDensity] = []
         #: Runs at the target whose outputs had zero density.
@@ -115,7 +115,7 @@ class MLDA:
             yield from self._adapt(*self._experience(int(length)))
             current, length = walkers.points, length * GROWTH
 
-    def _warm_up(self, allowance: float) -> Asking[Points]:
+    def _warm_up(self, allowance: float) -> Asking[Particles]:
         """Particles from the posterior.
 
         Where there are several modes, tempering loses one now and then by chance. So it is repeated until it finds no
@@ -127,28 +127,28 @@ class MLDA:
             yield from warm_up.run()
             if attempts and warm_up.power < 1:
                 return found
-            earlier, found, attempts = len(found), Points.join([found, warm_up.particles]), attempts + 1
+            earlier, found, attempts = len(found), Particles.join([found, warm_up.particles]), attempts + 1
             self._paired, self.modes = warm_up.probes, max(count_modes(found.z), 1)
             self.may_lack_modes = self.modes > 1 and count_modes(found.z, earlier) > 0
             if not self.may_lack_modes or hierarchy.spent.sum() * (1 + 1.5 / attempts) > MOST_WARM_UP * allowance:
                 return found
 
-    def _experience(self, epoch: int) -> tuple[Points, Array]:
+    def _experience(self, epoch: int) -> tuple[Particles, Array]:
         """Some distinct states of the last epoch, and the points that the next mixture should describe."""
-        latest = Points.join(self.states[-epoch :: epoch // 64 + 1])
+        latest = Particles.join(self.states[-epoch :: epoch // 64 + 1])
         rows = self.rng.permutation(np.unique(latest.z[:, 0], return_index=True)[1])
         z = np.concatenate([state.z for state in self.states[len(self.states) // 5 :]])
         if len(np.unique(z[:, 0])) < 2 * len(self.particles):
             z = np.vstack([z, self.particles])
         return latest[rows[: int(np.clip(epoch * self.chains / 8, 16, 128))]], z
 
-    def _adapt(self, survey: Points, z: Array) -> Asking[None]:
+    def _adapt(self, survey: Particles, z: Array) -> Asking[None]:
         """Fit the mixture to `z`, and the cheap densities and the route to a `survey` of the target's states."""
         hierarchy, target = self.hierarchy, self.hierarchy.target
         self.mixture = self._with_every_mode(best_mixture(z, self.rng)).defended()
         for level in range(target):
             yield from hierarchy.run(survey, level)
-        self._paired = Points.join([self._paired[-MOST_RUNS:], survey])
+        self._paired = Particles.join([self._paired[-MOST_RUNS:], survey])
         ratio = log_ratio(self.mixture, survey.z)
         exact, weights, self.densities = ratio + hierarchy.values(survey, target), [], []
         for level in range(target):
@@ -167,14 +167,14 @@ class MLDA:
         costs = np.where([survey.worked(level).any() for level in range(target + 1)], hierarchy.costs, np.inf)
         self.route = best_route(self._expected * self._caution, costs, self.step)
 
-    def _with_every_mode(self, fitted: Mixture) -> Mixture:
+    def _with_every_mode(self, fitted: GaussianMixture) -> GaussianMixture:
         """A mode that the start found stays on offer, even if no chain has been there lately."""
         if count_modes(self.particles) < 2:
             return fitted
         each = fit_mixture(*distinct(self.particles), self.rng, components=1).levelled()
-        return Mixture.join((1 - RECALLED, fitted), (RECALLED, each))
+        return GaussianMixture.join((1 - RECALLED, fitted), (RECALLED, each))
 
-    def _walkers(self, points: Points) -> Walkers:
+    def _walkers(self, points: Particles) -> Walkers:
         return Walkers(points, log_ratio(self.mixture, points.z), np.full(points.known.shape, np.nan))
 
     def _weigh(self, walkers: Walkers, level: int) -> Asking[None]:

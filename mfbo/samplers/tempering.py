@@ -10,7 +10,7 @@ import numpy as np
 from scipy import optimize
 
 from mfbo.arrays import Array
-from mfbo.samplers.mixture import Mixture, accepts, distinct, fit_mixture, forgetting, log_prior, tuned
+from mfbo.samplers.mixture import GaussianMixture, accepts, distinct, fit_mixture, forgetting, log_prior, tuned
 
 #: (n, dim) -> (n,)
 LogLikelihood = Callable[[Array], Array]
@@ -44,7 +44,7 @@ def resampled(weights: Array, count: int, rng: np.random.Generator) -> Array:
     return rng.permutation(np.searchsorted(np.cumsum(weights)[:-1], (np.arange(count) + rng.random()) / count))
 
 
-def guide(z: Array, weights: Array, rng: np.random.Generator) -> Mixture:
+def guide(z: Array, weights: Array, rng: np.random.Generator) -> GaussianMixture:
     """The mixture along which weighted particles move next."""
     kept = weights > 1e-12
     return fit_mixture(*distinct(z[kept], weights[kept]), rng, components=4).levelled().defended()
@@ -55,7 +55,7 @@ def most_moves(dim: int) -> int:
 
 
 def temper(
-    log_likelihood: LogLikelihood, dim: int, count: int, rng: np.random.Generator, hint: Mixture | None = None
+    log_likelihood: LogLikelihood, dim: int, count: int, rng: np.random.Generator, hint: GaussianMixture | None = None
 ) -> Array:
     """(count, dim) particles from the posterior of a likelihood that is free, and finite everywhere.
 
@@ -78,7 +78,7 @@ def temper(
     if hint is None:
         return z
     # Importance weights settle the share of each mode at once, where moves would take long to.
-    mixture = Mixture.join((1, guide(z, np.full(count, 1 / count), rng)), (2, hint.defended()))
+    mixture = GaussianMixture.join((1, guide(z, np.full(count, 1 / count), rng)), (2, hint.defended()))
     z = mixture.sample(2 * count, rng)
     values = log_likelihood(z)
     rows = resampled(normalised(values + log_ratio(mixture, z)), count, rng)
@@ -95,7 +95,7 @@ def _moved(
     power: float,
     z: Array,
     values: Array,
-    mixture: Mixture,
+    mixture: GaussianMixture,
     step: float,
     rng: np.random.Generator,
 ) -> tuple[Array, Array, float]:
@@ -105,6 +105,6 @@ def _moved(
     return np.where(taken[:, None], proposed, z), np.where(taken, there, values), float(taken.mean())
 
 
-def log_ratio(mixture: Mixture, z: Array) -> Array:
+def log_ratio(mixture: GaussianMixture, z: Array) -> Array:
     """The log of prior / q."""
     return log_prior(z) - mixture.log_density(z)

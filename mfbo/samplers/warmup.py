@@ -9,7 +9,7 @@ import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.samplers.correction import Correction
-from mfbo.samplers.hierarchy import Asking, Hierarchy, Points
+from mfbo.samplers.hierarchy import Asking, Hierarchy, Particles
 from mfbo.samplers.mixture import accepts, forgetting, spread_out, tuned
 from mfbo.samplers.modes import count_modes
 from mfbo.samplers.tempering import (
@@ -66,7 +66,7 @@ class WarmUp:
         # Each mode needs particles enough to show its shape, and to survive resampling.
         return int(max(count, min(self._modes * fewest / 1.5, (OVERDRAFT * self.allowance - spent) / each * 3)))
 
-    def _evaluate(self, points: Points) -> Asking[Array]:
+    def _evaluate(self, points: Particles) -> Asking[Array]:
         """The log likelihood by the working level, or else by the first above it that gives one."""
         hierarchy, values = self.hierarchy, np.full(len(points), -np.inf)
         for level in range(self.level, hierarchy.target + 1):
@@ -75,7 +75,7 @@ class WarmUp:
                 values[lacking] = hierarchy.values(points[lacking], level, self.corrections[level])
         return values
 
-    def _draw(self, z: Array) -> Asking[tuple[Points, Array]]:
+    def _draw(self, z: Array) -> Asking[tuple[Particles, Array]]:
         points, before = self.hierarchy.points(z), self.hierarchy.spent.sum()
         values = yield from self._evaluate(points)
         self._cost_each = max((self.hierarchy.spent.sum() - before) / len(z), 1e-300)
@@ -85,7 +85,7 @@ class WarmUp:
         """Particles of positive density, drawn a few at a time, since any of them may cost a run at the target."""
         while len(self.particles) < self._count():
             points, values = yield from self._draw(self.rng.standard_normal((32, self.hierarchy.dim)))
-            self.particles = Points.join([self.particles, points[np.isfinite(values)]])
+            self.particles = Particles.join([self.particles, points[np.isfinite(values)]])
             if len(self.particles) > self.hierarchy.dim + 2 and self._spent > 2 * self.allowance:
                 return
 
@@ -101,7 +101,7 @@ class WarmUp:
             rows = order[: attempt * size]
             for level in (self.level, hierarchy.target):
                 yield from hierarchy.run(particles, level, np.isin(np.arange(len(particles)), rows))
-            self.probes = Points.join([earlier, particles[rows]])
+            self.probes = Particles.join([earlier, particles[rows]])
             self.corrections[self.level], cheap = hierarchy.correct(self.probes, self.level, len(rows))
             exact = hierarchy.values(particles[rows], hierarchy.target)
             if (finite := np.isfinite(exact)).any():

@@ -15,6 +15,8 @@ from mfbo.tasks.study import Study
 LENGTHSCALES = (1.5, 0.5, 0.15, 0.05)
 #: Variances of the noise: from a sharp boundary to runs that fail at random.
 NOISES = (1e-8, 1e-2, 1.0)
+#: Their prior. A solver mostly fails for a reason that lies in its inputs, and a blurred edge is the rarest case.
+NOISE_PRIOR = (0.88, 0.02, 0.1)
 #: From the cheapest level to the target, in lengthscales: from levels that fail alike to unrelated ones.
 LEVEL_DISTANCES = (0.05, 0.5, 3.0)
 MOST_LABELS = 400
@@ -49,10 +51,13 @@ class FailureModel:
         def classifier(choice: Choice) -> Classifier:
             return Classifier(self._scaled(features, levels, choice), np.where(ok, 1.0, -1.0), NOISES[choice[1]])
 
+        def log_posterior(choice: Choice) -> float:
+            return classifier(choice).log_evidence + np.log(NOISE_PRIOR[choice[1]])
+
         best, before = tuple(self.start.get("choice", (0, 0, 0))), None
         while best != before and self._searches:
-            near = [choice for choice in np.ndindex(sizes) if np.abs(np.subtract(choice, best)).sum() == 1]
-            best, before = max([best, *near], key=lambda choice: classifier(choice).log_evidence), best
+            near = [choice for choice in np.ndindex(sizes) if np.count_nonzero(np.subtract(choice, best)) == 1]
+            best, before = max([best, *near], key=log_posterior), best
         return best, classifier(best)
 
     @property

@@ -36,7 +36,8 @@ def _nudged(space: Space, values: Array) -> Array:
         return values
     unit = space.to_unit(values)
     moved = space.from_unit(np.clip(unit + np.sign(0.5 - unit) * NUDGE / np.sqrt(space.dim), 0, 1))
-    return np.where([np.isinf(variable.size) for variable in space.variables], moved, values)
+    real = np.array([np.isinf(variable.size) for variable in space.variables])
+    return np.where(real & space.contains(values)[:, None], moved, values)
 
 
 def repeat_test(study: Study, runs: RunTable, level: float, repeatable: bool = False) -> Callable[[Array], Array]:

@@ -57,7 +57,8 @@ class Surrogate:
 
     @cached_property
     def training(self) -> Training:
-        return Training.of(self.runs, self.names, self.study.space, self.study.fidelities, self.study.noise)
+        study = self.study
+        return Training.of(self.runs, self.names, study.space, study.fidelities, study.noise, study.stochastic)
 
     @cached_property
     def noisy(self) -> bool | None:
@@ -129,7 +130,14 @@ class Surrogate:
         if not self.names:
             raise ValueError("There is no emulator yet, as no run has succeeded.")
         return Emulator.fitted(
-            study.model, study.everything, self.names, study.space, study.fidelities, study.noise, study.seed
+            study.model,
+            study.everything,
+            self.names,
+            study.space,
+            study.fidelities,
+            study.noise,
+            study.seed,
+            stochastic=study.stochastic,
         )
 
     @property

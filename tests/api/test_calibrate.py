@@ -97,6 +97,67 @@ def test_there_is_no_density_where_the_target_fails(method):
     assert result.samples["x0"].mean() == pytest.approx(0.5 - 0.1 * np.sqrt(2 / np.pi), abs=0.015)
 
 
+@pytest.mark.parametrize(("cheap_fails", "answer"), [(True, np.nan), (False, np.nan), (True, -999), (False, 1e10)])
+def test_the_emulator_finds_a_slanting_edge_of_failures(cheap_fails, answer):
+    def beyond(x):
+        return (x - MEAN) @ [1, 2] > 0.1
+
+    def level(function, fails):
+        return lambda x: np.where(beyond(x)[:, None] & fails, answer, function(x))
+
+    simulator = mfbo.Simulator([level(biased, cheap_fails), level(target, True)], [0.1, 1], vectorized=True)
+    samples = calibrate(simulator, budget=40).samples.to_numpy()
+    exact = np.random.default_rng(0).multivariate_normal(MEAN, COVARIANCE, 20000)
+    assert beyond(samples).mean() < 0.03
+    np.testing.assert_array_less(np.abs(samples.mean(axis=0) - exact[~beyond(exact)].mean(axis=0)) / SD, 0.15)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("code", [-999, 1e3, np.finfo(float).max])
+def test_a_cheap_levels_failure_code_costs_chains_what_a_failure_does(code):
+    def samples(answer):
+        simulator = mfbo.Simulator(
+            [lambda x: np.where(x[:, :1] > 0.9, answer, biased(x)), target], [0.05, 1], vectorized=True
+        )
+        return calibrate(simulator, budget=1200)
+
+    assert_recovered(coded := samples(code))
+    assert coded.summary()["ess_bulk"].min() > 0.5 * samples(np.nan).summary()["ess_bulk"].min()
+
+
+@pytest.mark.parametrize(("inputs", "mirrored", "budget"), [(6, 1, 12_000), (3, 2, 8000)])
+@pytest.mark.parametrize("seed", range(3))
+def test_chains_weigh_equal_modes_equally(inputs, mirrored, budget, seed):
+    turn = stats.ortho_group.rvs(inputs, random_state=seed)
+    simulator = mfbo.Simulator(lambda x: (x @ turn) ** (1 + (np.arange(inputs) < mirrored)), 1, vectorized=True)
+    result = mfbo.calibrate(simulator, [(-3, 3)] * inputs, np.ones(inputs), noise_std=0.04, budget=budget, seed=seed)
+    modes = (result.samples.to_numpy() @ turn[:, :mirrored] > 0) @ 2 ** np.arange(mirrored)
+    assert np.bincount(modes, minlength=2**mirrored) / len(modes) == pytest.approx(0.5**mirrored, abs=0.08)
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "emulator"}, {"emulator": True, "budget": 1e7}])
+def test_too_many_inputs_are_refused_before_any_run(options):
+    with pytest.raises(ValueError, match="100 inputs"):
+        mfbo.calibrate(pytest.fail, [(0, 1)] * 100, np.zeros(100), noise_std=0.1, **{"budget": 3000} | options)
+
+
+def test_chains_that_cannot_be_replayed_leave_the_emulators_answer(tmp_path, monkeypatch):
+    options = {"budget": 500, "emulator": False, "store": tmp_path / "study.db"}
+    calibrate(**options)
+    monkeypatch.setattr("mfbo.samplers.warmup.fewest_particles", lambda _: 500)
+    with mfbo.Loop(
+        mfbo.tasks.Calibrate(OBSERVED, NOISE, emulator=False),
+        PRIOR,
+        mfbo.Simulator([biased, target], [0.05, 1], vectorized=True),
+        budget=500,
+        seed=0,
+        store=options["store"],
+    ) as loop:
+        result = loop.result()
+    assert "cannot be rebuilt" in result.warnings[0]
+    np.testing.assert_array_less(np.abs(result.samples.mean() - MEAN) / SD, 0.2)
+
+
 def test_an_own_likelihood_may_be_zero_and_may_refuse_cheap_outputs():
     def log_likelihood(outputs):
         return 3 * math.log(outputs["rate"]) - outputs["rate"] if outputs["rate"] < 3 else -np.inf

@@ -7,12 +7,14 @@ from mfbo.samplers.diagnostics import burn_in
 from mfbo.samplers.ensemble import sample_ensemble
 from mfbo.samplers.hierarchy import Answers, Hierarchy
 from mfbo.samplers.laplace import laplace
-from mfbo.samplers.mixture import Mixture, best_mixture
+from mfbo.samplers.mixture import GaussianMixture, best_mixture
 from mfbo.samplers.mlda import MLDA
 from mfbo.samplers.routes import Route, acceptance, best_route
 from mfbo.samplers.tempering import temper
 
-PAIR = Mixture(np.array([0.3, 0.7]), np.array([[-1.0, 0], [1, 0.5]]), np.array([[[0.5, 0], [0.3, 0.2]], np.eye(2)]))
+PAIR = GaussianMixture(
+    np.array([0.3, 0.7]), np.array([[-1.0, 0], [1, 0.5]]), np.array([[[0.5, 0], [0.3, 0.2]], np.eye(2)])
+)
 
 
 def test_mixture_density_matches_scipy():

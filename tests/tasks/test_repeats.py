@@ -49,3 +49,7 @@ def test_a_repeat_or_a_twin_tells_whether_there_is_noise(real, again, noisy):
 
 def test_a_row_pasted_twice_does_not_show_that_there_is_no_noise():
     assert shows_noise(*told([(0, 1)], [[0.1], [0.5], [0.5]], [0, 1, 1]), 0) is None
+
+
+def test_a_run_outside_the_space_is_no_twin_of_one_on_its_edge():
+    assert shows_noise(*told([(0, 1)], [[-0.5], [0], [0.5]], [-0.5, 0, 0.5]), 0) is None

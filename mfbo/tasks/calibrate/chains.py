@@ -12,8 +12,10 @@ from mfbo.records import Evaluation
 from mfbo.samplers.hierarchy import Answers, Batch, Hierarchy
 from mfbo.samplers.mlda import MLDA
 from mfbo.tasks.base import BUDGET_SPENT, Proposal, Stop, Wait
+from mfbo.tasks.calibrate.likelihood import GaussianLikelihood
 from mfbo.tasks.calibrate.problem import Problem
 from mfbo.tasks.calibrate.surrogate import CalibrationSurrogate
+from mfbo.tasks.penalties import without_penalties
 from mfbo.tasks.study import Study
 
 
@@ -73,11 +75,20 @@ class Chains:
             told = sorted(study.evaluations[self._first : self._end], key=lambda evaluation: evaluation.request.id)
             self._check(told)
             outputs = np.concatenate([evaluation.select(self.names) for evaluation in told])
+            # Penalties are large round numbers. Looking for them in every batch would take longer than the sampler.
+            if (np.abs(outputs) >= 99).any() and (np.nan_to_num(outputs, nan=0.5) % 1 == 0).any():
+                told = self._without_penalties(replace(study, given=(), evaluations=told))
             usable = np.concatenate([evaluation.ok for evaluation in told]) & np.isfinite(outputs).all(axis=1)
             self._first = self._end
             answers = Answers(np.where(usable[:, None], outputs, np.nan), sum(evaluation.cost for evaluation in told))
             self._open(self._steps.send(answers), study)
         self.broken = False
+
+    def _without_penalties(self, batch: Study) -> list[Evaluation]:
+        if isinstance(self.problem.likelihood, GaussianLikelihood):
+            return self.problem.without_penalties(batch).everything
+        # The user's own likelihood has the last word on the target's outputs.
+        return (batch if self._level == batch.fidelities.target else without_penalties(batch, self.names)).everything
 
     def _check(self, told: list[Evaluation]) -> None:
         values = np.concatenate([evaluation.request.values for evaluation in told])

@@ -7,7 +7,7 @@ import numpy as np
 
 from mfbo.acquisition.sharpening import Sharpening
 from mfbo.arrays import Array
-from mfbo.samplers.mixture import Mixture, distinct, fit_mixture, spread_out
+from mfbo.samplers.mixture import GaussianMixture, distinct, fit_mixture, spread_out
 from mfbo.space.region import LISTED
 from mfbo.tasks.base import BUDGET_SPENT, EXHAUSTED, Proposal, Stop, Wait
 from mfbo.tasks.calibrate.surrogate import MOST_RUNS, CalibrationSurrogate
@@ -66,7 +66,7 @@ def _new_round(surrogate: CalibrationSurrogate, tolerance: float | None) -> Prop
     return begin_round(surrogate, runs[: MOST_RUNS - study.next_id], posterior=mixture.describe())
 
 
-def _posterior_points(surrogate: CalibrationSurrogate) -> tuple[Array, Array, Mixture]:
+def _posterior_points(surrogate: CalibrationSurrogate) -> tuple[Array, Array, GaussianMixture]:
     """Reference points from the posterior; the values of those and of some from further out; and a sketch of it."""
     rng = surrogate.study.rng("round", surrogate.study.next_id)
     particles, weights = distinct(surrogate.particles(96 + 16 * surrogate.problem.dim, INFLATION))
@@ -99,7 +99,7 @@ def _second_opinion(surrogate: CalibrationSurrogate, count: int) -> list[Planned
     return [run._replace(origin="check") for run in runs]
 
 
-def _edge(surrogate: CalibrationSurrogate, posterior: Mixture) -> list[PlannedRun]:
+def _edge(surrogate: CalibrationSurrogate, posterior: GaussianMixture) -> list[PlannedRun]:
     """Runs in the `posterior` where the target may or may not fail, which is where it is cut off."""
     target, rng = surrogate.target, surrogate.study.rng("edge", surrogate.study.next_id)
     z = posterior.sample(8 * REFERENCES, rng)
@@ -108,7 +108,10 @@ def _edge(surrogate: CalibrationSurrogate, posterior: Mixture) -> list[PlannedRu
     success = np.exp(surrogate.failures.log_success(candidates.features, target))
     # As in a bisection, each answer moves the next place, so these rounds are short.
     count = max(2, surrogate.target_runs // 6)
-    return [candidates.run(row, "edge") for row in spread_out(candidates.features, count, rng, (success * (1 - success)) ** 4)]
+    return [
+        candidates.run(row, "edge")
+        for row in spread_out(candidates.features, count, rng, (success * (1 - success)) ** 4)
+    ]
 
 
 def _spread(surrogate: CalibrationSurrogate, count: int) -> list[PlannedRun]:

@@ -20,7 +20,7 @@ TOO_SHORT = "The chains have not converged: they have made {} steps"
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class PosteriorDraws:
     #: (chains, draws, dim)
     draws: Array
     #: Rows of the flattened draws -> the target's outputs there, (n, m).
@@ -32,14 +32,14 @@ class Estimate:
     @staticmethod
     def nothing(
         problem: Problem, why: str = "The runs so far have not found the posterior: raise the budget."
-    ) -> "Estimate":
-        return Estimate(np.empty((1, 0, problem.dim)), warnings=(f"There are no samples. {why}",))
+    ) -> "PosteriorDraws":
+        return PosteriorDraws(np.empty((1, 0, problem.dim)), warnings=(f"There are no samples. {why}",))
 
 
-def from_emulator(surrogate: CalibrationSurrogate) -> Estimate:
+def from_emulator(surrogate: CalibrationSurrogate) -> PosteriorDraws:
     study, problem = surrogate.study, surrogate.problem
     if not surrogate.modelled:
-        return Estimate.nothing(problem)
+        return PosteriorDraws.nothing(problem)
     rng = study.rng("posterior")
     draws = sample_ensemble(surrogate.log_likelihood, surrogate.particles(400 + 50 * problem.dim), rng)
     flat = draws.reshape(-1, problem.dim)
@@ -64,24 +64,31 @@ def from_emulator(surrogate: CalibrationSurrogate) -> Estimate:
         noise = np.sqrt(variance * shrink) * study.rng("outputs").standard_normal(mean.shape)
         return surrogate.likelihood.outputs(surrogate.residuals(aim + shrink * (mean - aim) + noise))
 
-    return Estimate(
-        draws, outputs, tuple(warnings), {"emulator_error": error, "failing_share": surrogate.failing_share(flat[::8]), "components": len(surrogate.fit.outputs)}
+    return PosteriorDraws(
+        draws,
+        outputs,
+        tuple(warnings),
+        {
+            "emulator_error": error,
+            "failing_share": surrogate.failing_share(flat[::8]),
+            "components": len(surrogate.fit.outputs),
+        },
     )
 
 
-def stand_in(surrogate: CalibrationSurrogate, steps: int) -> Estimate:
-    """The emulator's answer, for chains that have made too few steps."""
+def stand_in(surrogate: CalibrationSurrogate, reason: str) -> PosteriorDraws:
+    """The emulator's answer, in place of chains that have none."""
     estimate = from_emulator(surrogate)
-    warning = f"{TOO_SHORT.format(steps)}, so these samples are the emulator's. Raise the budget."
+    warning = f"{reason}, so these samples are the emulator's. Raise the budget."
     return replace(estimate, warnings=(warning, *estimate.warnings))
 
 
-def from_chains(study: Study, chains: Chains) -> Estimate:
+def from_chains(study: Study, chains: Chains) -> PosteriorDraws:
     draws, sampler = chains.draws(study), chains.sampler
     if draws.shape[1] < 2 * LEAST_DRAWS:
         if chains.surrogate is None:
-            return Estimate.nothing(chains.problem, f"{TOO_SHORT.format(draws.shape[1])}. Raise the budget.")
-        return stand_in(chains.surrogate, draws.shape[1])
+            return PosteriorDraws.nothing(chains.problem, f"{TOO_SHORT.format(draws.shape[1])}. Raise the budget.")
+        return stand_in(chains.surrogate, TOO_SHORT.format(draws.shape[1]))
     start = burn_in(draws)
     kept = draws[:, start:]
 
@@ -100,4 +107,4 @@ def from_chains(study: Study, chains: Chains) -> Estimate:
     # Two modes leave each enough particles to be safe.
     lacking = sampler.may_lack_modes and sampler.modes > 2
     warning = f"There may be more modes than the {sampler.modes} that were found: begin again with a larger budget."
-    return Estimate(kept, outputs, (warning,) * lacking, details)
+    return PosteriorDraws(kept, outputs, (warning,) * lacking, details)

@@ -5,7 +5,7 @@ the discrepancy (Kennedy and O'Hagan, 2001). Those sizes are inferred with x, as
 """
 
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -139,6 +139,11 @@ class GaussianLikelihood:
     def whitened_variances(self, variances: Array) -> Array:
         """The residuals' variances, from independent errors on the outputs."""
         return _times(variances, self._whitening**2)
+
+    @cached_property
+    def reach(self) -> Array:
+        """(m,): how far an output can lie from its measurement and still explain it, under the largest errors."""
+        return 10 * np.sqrt(_times(self.variances(np.full((1, len(self.unknowns)), 3.0)), self._colouring**2)[0])
 
     def variances(self, z: Array) -> Array:
         """(n or 1, m), for points whose last coordinates are the `unknowns`."""

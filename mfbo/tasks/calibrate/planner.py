@@ -12,7 +12,7 @@ from mfbo.space import Pool
 from mfbo.tasks.base import BUDGET_SPENT, Proposal, Stop, Wait
 from mfbo.tasks.calibrate import design
 from mfbo.tasks.calibrate.chains import Chains, Diverged
-from mfbo.tasks.calibrate.estimates import Estimate, from_chains, from_emulator, stand_in
+from mfbo.tasks.calibrate.estimates import TOO_SHORT, PosteriorDraws, from_chains, from_emulator, stand_in
 from mfbo.tasks.calibrate.likelihood import GaussianLikelihood, OwnLikelihood
 from mfbo.tasks.calibrate.problem import Problem
 from mfbo.tasks.calibrate.result import CalibrationResult
@@ -34,6 +34,8 @@ LEADING_ERROR, LEADING_RUNS = 0.15, 60
 LEAST_STEPS = 12
 #: By default no emulator leads chains over more inputs than this.
 EMULATED_INPUTS = 12
+#: No emulator takes more than this: its runs could not resolve them, and its time grows with their cube.
+MOST_INPUTS = 30
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class Calibrator:
         self.gaussian = isinstance(settings.likelihood, GaussianLikelihood)
         if study.model is not None and (not self.gaussian or settings.emulator is False):
             raise ValueError(f"model={study.model!r} is the emulator's, but this calibration has none. Drop it.")
+        if self.problem.inputs > MOST_INPUTS:
+            self._check_many_inputs(study)
         study.check_data(settings.likelihood.needs)
         self._needs: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._chains: Chains | None = None
@@ -71,6 +75,22 @@ class Calibrator:
         self._plan: dict[str, Any] | None = None
         self._searched = 0
         self._checked_steps = 0
+
+    def _check_many_inputs(self, study: Study) -> None:
+        """Refuse what could only spend the budget, and hours, for no posterior."""
+        settings, costs = self.settings, study.fidelities.costs
+        too_many = f"The prior has {self.problem.inputs} inputs that vary, but an emulator takes at most {MOST_INPUTS}"
+        if settings.method == "emulator" or settings.emulator or study.model is not None:
+            raise ValueError(f'{too_many}. Fix some of them, or use method="mlda" without emulator= or model=.')
+        if (
+            settings.method == "auto"
+            and costs
+            and study.budget < (least := least_cost(self.problem.dim, costs[0], costs[-1]))
+        ):
+            raise ValueError(
+                f"{too_many}, and chains need a budget of at least {least:.3g} to begin, not {study.budget:g}. "
+                "Fix some of the inputs, or raise the budget."
+            )
 
     def needs(self, names: tuple[str, ...]) -> tuple[str, ...]:
         if names not in self._needs:
@@ -98,7 +118,8 @@ class Calibrator:
         if self.settings.method != "auto":
             return self.settings.method
         runs = study.budget / (study.cost(study.fidelities.target) or study.budget)
-        return "mlda" if not self.gaussian or runs >= CHAIN_RUNS * max(1, self.problem.inputs / 10) else "emulator"
+        emulable = self.gaussian and self.problem.inputs <= MOST_INPUTS
+        return "emulator" if emulable and runs < CHAIN_RUNS * max(1, self.problem.inputs / 10) else "mlda"
 
     def propose(self, study: Study) -> Proposal | Stop | Wait:
         if plan := self._latest_plan(study):
@@ -179,16 +200,19 @@ class Calibrator:
         begun = not plan and _has_emulated(study)
         emulated = not plan and (self._method(study) == "emulator" or (self.settings.method == "auto" and begun))
 
-        def estimate() -> Estimate:
+        def estimate() -> PosteriorDraws:
             if plan:
                 try:
                     return from_chains(study, self._chains_of(study, plan))
                 except Diverged:
-                    return Estimate.nothing(self.problem, "The stored chains cannot be rebuilt by this version.")
+                    reason = "The stored chains cannot be rebuilt by this version"
+                    if self.gaussian and self.problem.inputs <= MOST_INPUTS:
+                        return stand_in(CalibrationSurrogate(study, self.problem), reason)
+                    return PosteriorDraws.nothing(self.problem, f"{reason}.")
             if emulated:
                 return from_emulator(CalibrationSurrogate(study, self.problem))
             if begun:
-                return stand_in(CalibrationSurrogate(study, self.problem), 0)
-            return Estimate.nothing(self.problem)
+                return stand_in(CalibrationSurrogate(study, self.problem), TOO_SHORT.format(0))
+            return PosteriorDraws.nothing(self.problem)
 
         return CalibrationResult(study, self.problem, "emulator" if emulated else "mlda", estimate)

@@ -7,9 +7,15 @@ import numpy as np
 from scipy import special
 
 from mfbo.arrays import Array
+from mfbo.records import RunTable
 from mfbo.space import Space
 from mfbo.space.region import Region
 from mfbo.tasks.calibrate.likelihood import GaussianLikelihood, OwnLikelihood, quantiles
+from mfbo.tasks.penalties import without_penalties
+from mfbo.tasks.study import Study
+
+#: How many outputs are searched for penalties.
+SCREENED = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +40,19 @@ class Problem:
         if not isinstance(self.likelihood, GaussianLikelihood):
             raise ValueError("That needs observed=, but this calibration was given log_likelihood=.")
         return self.likelihood
+
+    def without_penalties(self, study: Study) -> Study:
+        """The study in which runs have failed that gave a failure code or a penalty, far from its measurement."""
+        measurements, reach = self.gaussian.measurements, self.gaussian.reach
+        outputs = RunTable.of(study.everything, measurements.names, self.space).outputs
+        # Of many outputs, those that stray farthest are the ones to look at.
+        with np.errstate(over="ignore"):
+            farthest = np.fmax.reduce(np.abs(outputs - measurements.values) / reach, axis=0, initial=0)
+        columns = [j for j in np.argsort(-farthest)[:SCREENED] if farthest[j] > 1]
+        if not columns:
+            return study
+        limits = (measurements.values - reach)[columns], (measurements.values + reach)[columns]
+        return without_penalties(study, tuple(measurements.names[j] for j in columns), limits=limits)
 
     def values(self, z: Array) -> Array:
         """(n, space.dim)"""

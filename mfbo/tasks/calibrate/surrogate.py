@@ -13,7 +13,7 @@ from mfbo.arrays import Array
 from mfbo.gp.training import Training
 from mfbo.models.base import Model, State
 from mfbo.samplers.laplace import laplace
-from mfbo.samplers.mixture import Mixture, spread_out
+from mfbo.samplers.mixture import GaussianMixture, spread_out
 from mfbo.samplers.tempering import normalised, temper
 from mfbo.tasks.calibrate.components import Components, reduce
 from mfbo.tasks.calibrate.problem import Problem
@@ -47,7 +47,7 @@ class CalibrationSurrogate(Surrogate):
     needs_target = False
 
     def __init__(self, study: Study, problem: Problem, target_only: bool = False) -> None:
-        super().__init__(study, problem.region)
+        super().__init__(problem.without_penalties(study), problem.region)
         self.problem, self.likelihood, self.target_only = problem, problem.gaussian, target_only
 
     @cached_property
@@ -191,7 +191,7 @@ class CalibrationSurrogate(Surrogate):
         values = -0.5 * (misfit + np.linalg.slogdet(inner)[1] + log_size)
         return np.nan_to_num(values + self.failures.log_success(features, self.target), nan=-1e250, neginf=-1e250)
 
-    def _modes(self, inflation: float) -> Mixture:
+    def _modes(self, inflation: float) -> GaussianMixture:
         """Gaussians at the modes nearest to the best runs. There the emulator is sure, so the density has needles."""
         problem, components = self.problem, self.components
         z = problem.coordinates(self.runs.values[self.usable])
@@ -210,7 +210,7 @@ class CalibrationSurrogate(Surrogate):
     def particles(self, count: int, inflation: float = 1.0) -> Array:
         hint = self._modes(inflation)
         if "posterior" in self.memory:
-            hint = Mixture.join((1, hint), (1, Mixture.from_description(self.memory["posterior"])))
+            hint = GaussianMixture.join((1, hint), (1, GaussianMixture.from_description(self.memory["posterior"])))
         rng = self.study.rng("particles", len(self.study.evaluations), count)
         return temper(lambda z: self.log_likelihood(z, inflation), self.problem.dim, count, rng, hint)
 

@@ -1,5 +1,6 @@
 """Choose an emulation's next run."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,8 @@ class Learner:
     def result(self, study: Study) -> EmulationResult:
         # The emulator that confirmed the accuracy is the one to hand over.
         same = len(self._latest.study.evaluations) == len(study.evaluations)
-        return EmulationResult(study, self._latest if same else EmulationSurrogate(study, self.region, self.aim))
+        surrogate = self._latest if same else EmulationSurrogate(study, self.region, self.aim)
+        return EmulationResult(replace(study, evaluations=surrogate.study.evaluations), surrogate)
 
     def propose(self, study: Study) -> Proposal | Stop | Wait:
         surrogate = self._latest = EmulationSurrogate(study, self.region, self.aim)

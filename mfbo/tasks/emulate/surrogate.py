@@ -10,6 +10,7 @@ from mfbo.arrays import Array
 from mfbo.models.base import Fit, Model
 from mfbo.space.region import Region
 from mfbo.tasks.emulate.aim import Aim
+from mfbo.tasks.penalties import without_penalties
 from mfbo.tasks.study import Study
 from mfbo.tasks.surrogate import Surrogate
 
@@ -31,6 +32,7 @@ class EmulationSurrogate(Surrogate):
     def __init__(self, study: Study, region: Region, aim: Aim) -> None:
         super().__init__(study, region)
         self.aim = aim
+        self.study = without_penalties(study, self.names)
 
     @cached_property
     def names(self) -> tuple[str, ...]:

@@ -108,8 +108,9 @@ def test_input_constraints_bind_every_run():
     assert result.history.x0.max() < 0.5 and error(result, GRID[:50]) < 0.03
 
 
-def test_a_region_that_fails_is_left_and_does_not_count():
-    result = mfbo.emulate(lambda x: fine(x) if x[0] < 0.7 else np.nan, [(0, 1)], budget=40, accuracy=0.03, **QUICK)
+@pytest.mark.parametrize("answer", [np.nan, -999, 1e10])
+def test_a_region_that_fails_is_left_and_does_not_count(answer):
+    result = mfbo.emulate(lambda x: fine(x) if x[0] < 0.7 else answer, [(0, 1)], budget=40, accuracy=0.03, **QUICK)
     assert result.stop_reason == "the accuracy was reached" and error(result, GRID[:65]) < 0.03
     assert 0 < (result.history.run_status == "failed").sum() <= 7
 
