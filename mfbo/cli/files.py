@@ -32,7 +32,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ValueError(
             f"{path} is not valid TOML: {error}. Text needs straight quotes, 'single' ones if it has a backslash; "
-            "numbers are written like 0.5; and each key is given once."
+            "numbers are written like 0.5; spaces are plain ones; and each key is given once."
         ) from None
 
 

@@ -21,6 +21,7 @@ from mfbo.simulators.answers import seeds_of
 from mfbo.space import Categorical, Pool
 from mfbo.space.variables import Variable
 
+COLUMNS = ("run_id", "run_fidelity", "run_seed", "run_label", "run_status", "run_cost")
 #: What may stand in `run_status`.
 UNFINISHED, FINISHED, FAILED = ("", "pending"), ("ok", "done"), ("failed",)
 #: Inputs that differ by less than this share of their range are the same, short of the last digits.
@@ -34,7 +35,9 @@ class Sheet:
         self._study, space = study, study.space
         choices = [n for n, v in zip(space.names, space.variables, strict=True) if _has_text(v)]
         levels = ["run_fidelity"] * any(isinstance(label, str) for label in study.simulator.fidelities.labels)
-        self._table = table = read_table(path, ["run_id"], text=[*choices, *levels, "run_status"])
+        table = read_table(path, ["run_id"], text=[*choices, *levels, "run_status"])
+        own = {*space.names, *study.named_outputs("objective", "outputs", "observed", "constraints")}
+        self._table = table = table.rename(columns=lambda name: name if name in own else _standard(name))
         self._ids = cells.numbers(cells.find_column(table, "run_id", "--csv"))
         if not (whole := self._ids % 1 == 0).all():
             raise ValueError(f"Row {table.index[whole.argmin()]} needs the run_id that mfbo ask gave it.")
@@ -138,6 +141,12 @@ class Sheet:
             _refuse_others(request, column, seeds_of(request), np.isnan(written) | (written == seeds_of(request)))
 
 
+def _standard(name: str) -> str:
+    """A heading such as "Run Status" must not pass for a column of remarks."""
+    joined = cells.fold(name).replace(" ", "_").replace("-", "_")
+    return joined if joined in COLUMNS else name
+
+
 def _column(table: pd.DataFrame, name: str) -> pd.Series | None:
     found = [spelling for spelling in (name, as_text(name)) if cells.matches(spelling, list(table.columns))]
     return cells.find_column(table, found[0]) if found else None
@@ -166,8 +175,9 @@ def _outputs(study: StudyFile, table: pd.DataFrame) -> tuple[dict[str, Array], l
 def _refuse_others(request: Request, column: pd.Series, asked: Any, same: Array) -> None:
     if not same.all():
         row = int(same.argmin())
+        written, wanted = column.tolist()[row], np.asarray(asked, dtype=object)[row]
         raise ValueError(
-            f"Row {column.index[row]} has {column.name} = {column.iloc[row]}, but run {request.id} is at {asked[row]}. "
+            f"Row {column.index[row]} has {column.name} = {written!r}, but run {request.id} is at {wanted!r}. "
             "If the row is right, move it to the study's [data]."
         )
 

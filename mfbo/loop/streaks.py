@@ -1,8 +1,11 @@
 """Runs of failures, and how unlikely each would be if the simulator failed only as often as it did before."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from mfbo.fidelities import Fidelities
 from mfbo.records import Evaluation
@@ -15,7 +18,7 @@ EVERYWHERE = -1.0
 
 @dataclass
 class Streak:
-    """The failures since the last success, at one level or at all."""
+    """The failures that were asked for after the last success, at one level or at all."""
 
     #: The first may be a block that began well.
     failures: list[Evaluation] = field(default_factory=list)
@@ -28,12 +31,13 @@ class Streak:
     success: Evaluation | None = None
 
     def note(self, evaluation: Evaluation) -> None:
-        ok = evaluation.ok.tolist()
-        trailing = ok[::-1].index(True) if True in ok else len(ok)
+        ok, trailing = evaluation.ok, _trailing_failures(evaluation)
         if trailing < len(ok):
-            self.end()
+            if self.failures:
+                # A long run that began before an outage may well succeed during it.
+                self.end(before=evaluation.request.id)
             self.earlier_runs += len(ok) - trailing
-            self.earlier_failures += ok.count(False) - trailing
+            self.earlier_failures += len(ok) - trailing - int(np.count_nonzero(ok))
             if self.success is None or cost_of_one(evaluation) <= cost_of_one(self.success):
                 self.success = evaluation
         if trailing:
@@ -41,14 +45,22 @@ class Streak:
             self.runs += trailing
             self.cost += trailing * cost_of_one(evaluation)
 
-    def end(self) -> None:
-        self.earlier_runs += self.runs
-        self.earlier_failures += self.runs
-        self.failures, self.runs, self.cost = [], 0, 0.0
+    def end(self, before: float = np.inf) -> None:
+        """Let the failures with ids `before` this one stand."""
+        self.failures = [evaluation for evaluation in self.failures if evaluation.request.id > before]
+        left = [_trailing_failures(evaluation) for evaluation in self.failures]
+        self.earlier_runs += self.runs - sum(left)
+        self.earlier_failures += self.runs - sum(left)
+        self.runs, self.cost = sum(left), sum(map(operator.mul, left, map(cost_of_one, self.failures)))
 
     def chance(self, length: int) -> float:
         """Of `length` failures in a row, at the earlier rate as Laplace's rule of succession gives it."""
         return max((self.earlier_failures + 1) / (self.earlier_runs + 2), LEAST_RATE) ** length
+
+
+def _trailing_failures(evaluation: Evaluation) -> int:
+    ok = evaluation.ok
+    return 0 if ok[-1] else int(ok[::-1].argmax()) or len(ok)
 
 
 def cost_of_one(evaluation: Evaluation) -> float:

@@ -33,5 +33,10 @@ def redact(text: str, secrets: Mapping[str, str] | None = None) -> str:
     return text
 
 
+def redact_former(text: str) -> str:
+    """Format 1 also quoted an UM-Bridge server's replies, which may echo its address or `config`."""
+    return redact(re.sub(r"(UMBridge\(.*?(?:with status \d+|broke off)): .*", r"\1.", text))
+
+
 def _spellings(secret: str) -> set[str]:
     return {secret, repr(secret)[1:-1], quote(secret, safe="", errors="replace")}

@@ -17,7 +17,7 @@ from mfbo.records import Evaluation, Failure, Request
 from mfbo.space import Space
 from mfbo.store import database
 from mfbo.store.database import FIRST_CONTROL, to_json
-from mfbo.store.redaction import redact
+from mfbo.store.redaction import redact_former
 
 ADD_REQUEST = f"INSERT OR IGNORE INTO requests VALUES ({', '.join('?' * 12)})"
 ADD_RESULT = f"INSERT OR IGNORE INTO results VALUES ({', '.join('?' * 15)})"
@@ -104,7 +104,7 @@ def fetch(connection: sqlite3.Connection, path: Path) -> Rows:
     requests = connection.execute("SELECT * FROM requests ORDER BY id").fetchall()
     results = connection.execute("SELECT * FROM results").fetchall()
     if database.format_of(connection) == 1:
-        results = [(*row[:7], *(text and redact(text) for text in row[7:9]), *row[9:]) for row in results]
+        results = [(*row[:7], *(text and redact_former(text) for text in row[7:9]), *row[9:]) for row in results]
     else:
         for row in [*requests, *results]:
             if checksum(row[:-1]) != row[-1]:

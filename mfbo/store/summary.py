@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mfbo.store.database import FIRST_CONTROL, read_notes, reading
+from mfbo.store.database import FIRST_CONTROL, format_of, read_notes, reading
 from mfbo.store.lock import Lock
-from mfbo.store.redaction import redact
+from mfbo.store.redaction import redact_former
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class StoreSummary:
 def summarise(path: Path) -> StoreSummary:
     with reading(path) as connection:
         notes = read_notes(connection, ("problem", "budget", "headline", "stop_reason"))
+        former = format_of(connection) == 1
         continuous = "range" in notes["problem"]["levels"]
         totals = connection.execute(
             """SELECT iif(:continuous AND level < 1, '"below the target"', fidelity), total(runs - failed),
@@ -60,7 +61,7 @@ def summarise(path: Path) -> StoreSummary:
         [LevelTotals(json.loads(row[0]), int(row[1]), int(row[2]), int(row[3]), row[4]) for row in totals],
         int(given),
         [key for (key,) in pending],
-        [(key, redact(reason or "")) for key, reason in reversed(failures)],
+        [(key, redact_former(reason or "") if former else reason) for key, reason in reversed(failures)],
         max((row[5] for row in totals if row[5]), default=None),
         Lock(path).is_held(),
     )

@@ -67,7 +67,7 @@ def test_a_pool_s_row_and_a_continuous_fidelity_are_checked(bench, write, tmp_pa
         "", '[fidelity]\nlow = 1\nhigh = 8\ncost = "fidelity"', '[pool]\nfile = "pool.csv"\nlabel = "name"', budget=99
     )
     sheet = bench.read("ask -n 2").assign(y=1.5)
-    assert "run_label = m" in bench.tell(sheet.assign(run_label=sheet["run_label"].to_numpy()[::-1]), 2)
+    assert "run_label = 'm" in bench.tell(sheet.assign(run_label=sheet["run_label"].to_numpy()[::-1]), 2)
     assert "run_fidelity = " in bench.tell(sheet.assign(run_fidelity=sheet["run_fidelity"] + 0.5), 2)
     bench.tell(sheet.round({"a": 2}))
     assert bench.read("export")["a"].tolist() == pytest.approx(sheet["a"].tolist())
@@ -76,5 +76,6 @@ def test_a_pool_s_row_and_a_continuous_fidelity_are_checked(bench, write, tmp_pa
 def test_a_finished_row_of_a_cheap_level_may_lack_a_constrained_output(bench, write):
     write('objective = "y"', f"[constraints]\nlift = {{ min = 0 }}\n{LEVELS}", budget=500)
     sheet = bench.read("ask -n 2").assign(y=1.5, lift=None, run_status=["ok", ""])
+    sheet = sheet.rename(columns={"run_id": "Run ID", "run_status": "run-status"})
     assert "Recorded 1 runs; 1 are pending" in bench.tell(sheet)
     assert bench.read("export")["run_status"].tolist() == ["ok"]

@@ -2,6 +2,7 @@
 
 import math
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,22 +13,23 @@ import pytest
 
 import mfbo
 from mfbo.loop.stored import read_store
+from mfbo.simulators.external import CURRENT
 from mfbo.store.summary import summarise
 
 
 class Licensed:
-    """Its levels `needing` a licence fail once it has been called `lasts` times."""
+    """It fails once it has been called `lasts` times."""
 
-    def __init__(self, lasts=math.inf, needing=(0, 1), quiet=False):
-        self.calls, self.lasts, self.needing, self.quiet = 0, lasts, needing, quiet
+    def __init__(self, lasts=math.inf, quiet=False):
+        self.calls, self.lasts, self.quiet = 0, lasts, quiet
 
-    def __call__(self, x, level=1):
+    def __call__(self, x):
         self.calls += 1
-        if self.calls > self.lasts and level in self.needing:
+        if self.calls > self.lasts:
             if self.quiet:
                 return math.nan
             raise ConnectionError("no licence")
-        return (x[0] - 0.3) ** 2 + (1 - level) * x[0] / 10
+        return (x[0] - 0.3) ** 2
 
 
 def levels(function):
@@ -59,11 +61,20 @@ def test_an_optimisation_goes_on_as_if_there_had_been_none(store):
 @pytest.mark.parametrize(("lasts", "needing"), [(6, (1,)), (6, (0,)), (1, (0, 1))])
 @pytest.mark.parametrize("workers", [1, 3])
 def test_an_outage_of_some_levels_or_with_workers(sweep, store, lasts, needing, workers):
+    def licensed(x, level):
+        # By id, since threads take up their runs in any order. A control has the id of the run that it repeats.
+        seen.append(CURRENT.get().id)
+        if level in needing and (CURRENT.get().id >= lasts or seen.count(CURRENT.get().id) > 1) and down:
+            raise ConnectionError("no licence")
+        return x[0]
+
+    seen, down = [], True
     with ThreadPoolExecutor(workers) as executor, pytest.raises(mfbo.SimulatorError, match="no licence"):
-        sweep(levels(Licensed(lasts, needing)), 150, store=store).run(executor=executor)
+        sweep(levels(licensed), 150, store=store).run(executor=executor)
     kept = read_store(store).study
     assert all(evaluation.ok.all() for evaluation in kept.evaluations) and kept.spent < 50
-    resumed = sweep(levels(Licensed()), 150, store=store).run()
+    down = False
+    resumed = sweep(levels(licensed), 150, store=store).run()
     assert all(evaluation.ok.all() for evaluation in resumed.study.evaluations) and resumed.spent > 145
     assert sorted(e.request.id for e in resumed.study.evaluations) == list(range(resumed.study.next_id))
 
@@ -80,9 +91,22 @@ def test_an_outage_within_a_block(sweep, store, vectorized):
     assert (run(Licensed()).history["run_status"] == "ok").all()
 
 
-def test_an_outage_that_meets_the_end_of_the_budget(sweep, caplog):
-    with ThreadPoolExecutor(12) as executor, pytest.raises(mfbo.SimulatorError, match="no licence") as stopped:
-        sweep(Licensed(12), 24).run(executor=executor)
+def test_an_outage_among_long_runs_that_meets_the_end_of_the_budget(sweep, caplog):
+    def held(x):
+        """The first twelve have their licences, and end only once the others have failed."""
+        if CURRENT.get().id >= 12:
+            failed.wait(30)
+            raise ConnectionError("no licence")
+        waiting.wait(30)
+        return x[0]
+
+    def release(result):
+        if len(result.study.evaluations) == 12:
+            waiting.set()
+
+    failed, waiting = threading.Barrier(12), threading.Event()
+    with ThreadPoolExecutor(24) as executor, pytest.raises(mfbo.SimulatorError, match="no licence") as stopped:
+        sweep(held, 24).run(executor=executor, callback=release)
     assert stopped.value.result.spent == 12
     assert "the last 3 runs failed" in sweep(Licensed(5), 8).run().stop_reason
     assert "no licence" in caplog.text

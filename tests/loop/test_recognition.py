@@ -14,7 +14,7 @@ import mfbo
 from mfbo.loop.stored import read_store
 
 MODEL = """
-import dataclasses, functools, logging, time
+import dataclasses, functools, logging, tempfile, time
 from pathlib import Path
 import numpy as np
 from scipy import interpolate, stats
@@ -22,9 +22,11 @@ from scipy import interpolate, stats
 SHIFT, TABLE, OPTIONS, DOWN, PAUSE = 1, np.arange(3.0), {"gain": 2, "calls": 0}, False, 0
 CURVE, LOAD = interpolate.CubicSpline([0, 1, 2], [0, 1, 4]), stats.norm(0, 7)
 HERE, calls, count, log = Path(__file__).parent, [], 0, logging.getLogger("model")
+WORK = tempfile.mktemp()
 
 @functools.cache
 def helper(a):
+    Path(WORK, "case.inp").exists()
     return a * 3
 
 @dataclasses.dataclass
@@ -55,11 +57,12 @@ def make(offset, beam):
         OPTIONS["calls"] += 1
         time.sleep(PAUSE)
         log.debug("run %d", count)
-        if DOWN and len(calls) > 100:
+        down = DOWN and len(calls) > 100
+        if down:
             raise OSError("no licence")
         with open(HERE / "runs.log", "a") as file:
             file.write("run")
-        table = float((HERE / "table.txt").read_text()) + TABLE.sum() + CURVE(x[0]) + LOAD.std()
+        table = float(Path(__file__).with_name("table.txt").read_text()) + TABLE.sum() + CURVE(x[0]) + LOAD.std()
         return x[0] ** power + SHIFT + offset + mesh + helper(x[0]) * OPTIONS.get("gain") + beam(x) + table
     return f
 

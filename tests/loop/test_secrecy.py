@@ -7,7 +7,7 @@ import pytest
 import mfbo
 from mfbo.loop.stored import read_store
 from mfbo.report.spreadsheet import write_csv
-from mfbo.store.redaction import redact
+from mfbo.store.redaction import redact, redact_former
 
 API_TOKEN = "made-up-global"
 
@@ -58,3 +58,8 @@ def test_a_function_s_settings_stay_out_of_its_failures_and_of_an_outage(sweep, 
 )
 def test_what_is_hidden_without_being_known(text, expected):
     assert redact(text) == redact(expected) == expected
+
+
+def test_a_server_s_reply_is_cut_from_the_text_of_format_1():
+    text = "RunError: UMBridge('http://host/key', 'forward') answered Evaluate with status 500: 'no /key'."
+    assert redact_former(text) == "RunError: UMBridge('http://<hidden>', 'forward') answered Evaluate with status 500."

@@ -56,9 +56,8 @@ def read_code(code: CodeType, file: str) -> Code:
         texts = [constant for constant in code.co_consts if isinstance(constant, str)]
         return Code(None, _normalised(code), names, imports, tuple(reads), tuple(texts))
     body = [node.body] if isinstance(node, ast.Lambda) else node.body[ast.get_docstring(node) is not None :]
-    reader = _Reader()
-    for part in body:
-        reader.visit(part)
+    # A second reading knows which variables the first found in use.
+    reader = _Reader(body, used={read.name for read in _Reader(body, used=None).reads})
     return Code(
         _syntax(body), _normalised(code), names, imports, tuple(dict.fromkeys(reader.reads)), tuple(reader.texts)
     )
@@ -133,9 +132,11 @@ def _definitions(text: str) -> dict[tuple[str, int], list[ast.FunctionDef | ast.
 class _Reader(ast.NodeVisitor):
     """Collects what an answer can depend on. What only decides whether a run fails, or what it prints, is left out."""
 
-    def __init__(self) -> None:
+    def __init__(self, body: list[Any], used: set[str] | None) -> None:
         self.reads: list[Read] = []
         self.texts: list[str] = []
+        self._used = used
+        self._visit_all(body)
 
     def visit(self, node: ast.AST) -> None:
         match node:
@@ -145,6 +146,10 @@ class _Reader(ast.NodeVisitor):
             case ast.IfExp(test=test, body=one, orelse=other) if _is_nan(one) or _is_nan(other):
                 self._visit_test(test)
                 self._visit_all([one, other])
+            case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                # A flag that only such tests read is part of them.
+                is_flag = isinstance(value, ast.Compare | ast.BoolOp) and self._used and name not in self._used
+                (self._visit_test if is_flag else self.visit)(value)
             case ast.Assert(test=test):
                 self._visit_test(test)
             case ast.Raise():

@@ -3,7 +3,9 @@
 import hashlib
 import json
 import os
+import re
 import sys
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -23,6 +25,8 @@ CHANGEABLE = ("settings", "values", "named files")
 COMPLETE = ("settings", "files")
 #: What tools leave in a folder by themselves.
 LITTER = frozenset({"__pycache__", ".git", ".DS_Store", "Thumbs.db", ".ipynb_checkpoints"})
+#: A folder from `tempfile`, which is another in each process.
+SCRATCH = re.compile(re.escape(os.path.join(tempfile.gettempdir(), "tmp")) + r"\w{8}\b")
 #: A file of more bytes than this is read again only when its size or time has changed.
 LARGE = 2**20
 
@@ -79,7 +83,7 @@ def portable(text: str, home: Path) -> str:
         return "{python}"
     if text == str(home):
         return "{here}"
-    text = text.replace(f"{home}{os.sep}", "{here}/")
+    text = SCRATCH.sub("/scratch", text.replace(f"{home}{os.sep}", "{here}/"))
     # A file is known by its name and its content, wherever it lies.
     path = text.removeprefix("{here}")
     is_file = os.path.isabs(path) and Path(path).suffix and not {" ", "{"}.intersection(path)

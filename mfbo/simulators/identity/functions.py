@@ -221,7 +221,8 @@ class Walk:
             reads += map(Read, positional[:1])
         prefix = "" if name == ROOT else f"{name}."
         for read in reads:
-            if read.name in scope:
+            # The rest of the function's own file, such as the budget, may change.
+            if read.name in scope and read.name != "__file__":
                 path, value, whole = self._resolve(scope[read.name], read)
                 self._record(prefix + path, value, called=read.called and whole)
         used = {read.name for read in reads}
