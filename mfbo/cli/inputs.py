@@ -1,14 +1,13 @@
-"""The [inputs], [pool] and [data] of a study's file."""
+"""The [inputs] and [pool] of a study's file."""
 
 from typing import Any
 
 import pandas as pd
 
 from mfbo import checks
-from mfbo.cli.tables import Table, keywords_of
-from mfbo.data import Data, cells
+from mfbo.cli.tables import Table
+from mfbo.data import cells
 from mfbo.data.reading import read_table
-from mfbo.fidelities import Fidelities
 from mfbo.space import Categorical, Fixed, Integer, Pool, Real, Space, as_space
 from mfbo.space.described import variable_from_description
 from mfbo.space.variables import Variable, as_variable
@@ -97,21 +96,3 @@ def _pool(table: Table) -> Pool:
                 chosen[name] = column.to_numpy()
         rows = list(range(1, len(frame) + 1)) if index is None else index.tolist()
         return Pool(pd.DataFrame(chosen, index=rows))
-
-
-def read_data(table: Table, space: Space, fidelities: Fidelities) -> Data:
-    """The inputs and levels are the study's own, unless the table says otherwise."""
-    table.only(["file", *(key for key in keywords_of(Data.from_csv) if key != "path")])
-    keywords: dict[str, Any] = {"inputs": list(space.names), "outputs": table.need("outputs", '["drag", "lift"]')}
-    if fidelities.count > 1:
-        table.need("fidelity", '"solver" (the column that names each run\'s level)')
-    if "fidelity" in table and not fidelities.continuous:
-        keywords["levels"] = list(fidelities.labels)
-    with table.blamed():
-        if fidelities.continuous:
-            frame = read_table(table.file(), [table.get("fidelity")], **table.some(READING))
-            settings = cells.numbers(cells.find_column(frame, table.get("fidelity"), "fidelity"))
-            keywords["levels"] = sorted(set(settings.tolist()), key=fidelities.level)
-        data = Data.from_csv(table.file(), **keywords | {k: v for k, v in table.entries.items() if k != "file"})
-        data.evaluations(space, fidelities)
-    return data

@@ -6,8 +6,9 @@ from typing import Any
 
 from mfbo import checks, models, tasks
 from mfbo.cli import expressions
+from mfbo.cli.data import read_data
 from mfbo.cli.files import read_toml, store_of
-from mfbo.cli.inputs import read_data, read_distribution, read_space
+from mfbo.cli.inputs import read_distribution, read_space
 from mfbo.cli.simulator import read_simulator
 from mfbo.cli.tables import Table, keywords_of
 from mfbo.loop import Loop
