@@ -24,7 +24,7 @@ class Evidence:
 
     x: Array
     y: Array
-    below: Below | None
+    below: Below
     form: Form
 
     def links(self, coordinates: Array) -> Links:
@@ -38,12 +38,12 @@ class Evidence:
     @property
     def weighs(self) -> bool:
         """Whether the runs favour some hypotheses over others."""
-        return self.informative or (self.form.comparable and self.below is not None and len(self.y) > 0)
+        return self.informative or (self.form.comparable and len(self.y) > 0)
 
     def _same_units(self, links: Links) -> tuple[Array, Array]:
         """The odds that the levels share their units, from how well they agree at the least run; and c / r."""
         below, ratio = self.below, links.own / np.maximum(links.shared, 1e-3)
-        if below is None or not len(self.y) or not self.form.comparable:
+        if not len(self.y) or not self.form.comparable:
             return np.zeros(len(ratio)), ratio
         row = self.y.argmin()
         gap = min(abs(below.least - below.mean[row]), 1e3)
@@ -56,14 +56,13 @@ class Evidence:
         count, below = len(links.own), self.below
         odds, ratio = self._same_units(links)
         if not self.informative:
-            scale = 1 / below.rate if below else np.abs(self.y).max(initial=0) or 1.0
-            return np.log1p(odds), np.full(count, scale), np.tile(self.y, (count, 1))
+            return np.log1p(odds), np.full(count, 1 / below.rate), np.tile(self.y, (count, 1))
         least, reach, freedom = self.y.min(), np.ptp(self.y), len(self.y) - 1
         unit = (self.y - least) / reach
         warp = warps(unit, links.skews * self.form.warped)
         y, log_slopes = warp.forward(unit), warp.log_slopes(unit)[0].sum(axis=1)
-        factor = links.factor(self.x, None if below is None else below.covariance, CONSTANT)
-        pair = np.stack([y, links.shared[:, None] * (np.zeros(len(self.y)) if below is None else below.mean)], axis=-1)
+        factor = links.factor(self.x, below.covariance, CONSTANT)
+        pair = np.stack([y, links.shared[:, None] * below.mean], axis=-1)
         whitened = np.linalg.solve(factor, pair - pair.mean(axis=1, keepdims=True))
         (square, product), (_, rest) = (whitened.transpose(0, 2, 1) @ whitened).transpose(1, 2, 0)
         # Unless the units are shared, the scale has a flat prior in logs. It is integrated out around its mode.
@@ -72,7 +71,7 @@ class Evidence:
         misfit = square * scale**2 - 2 * product * scale + rest
         log_likelihood = freedom * np.log(scale) - misfit / 2 + np.log(width) + log_slopes
         log_likelihood -= np.log(np.einsum("kii->ki", factor)).sum(axis=1)
-        if below is not None and odds.any():
+        if odds.any():
             gap = np.log(np.maximum(links.shared, 1e-3) * below.rate * reach / scale)
             variance = width**2 + ratio**2 + 0.1**2
             odds = odds * _normal_over_cauchy(gap, variance, 1.0)

@@ -24,7 +24,7 @@ class LinkKernel:
 
     links: Links
     k: int
-    lower: Posterior | None
+    lower: Posterior
     level: float
     #: r, per unit of `lower`.
     gain: float
@@ -32,11 +32,11 @@ class LinkKernel:
 
     def matrix(self, parameters: Array, x: Array, other_x: Array) -> Array:
         x, other_x = x[:, :-1], other_x[:, :-1]
-        below = self.lower.covariance(x, self.level, other_x, self.level) if self.lower else 0.0
+        below = self.lower.covariance(x, self.level, other_x, self.level)
         return self.links.matrix(x, other_x)[self.k] + self.gain**2 * below
 
     def diagonal(self, parameters: Array, x: Array) -> Array:
-        below = self.lower.moments(x[:, :-1], self.level)[1] if self.lower else 0.0
+        below = self.lower.moments(x[:, :-1], self.level)[1]
         return self.links.diagonal(x[:, :-1])[self.k] + self.gain**2 * below
 
     def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
@@ -45,7 +45,7 @@ class LinkKernel:
 
 def link_gp(runs: Training, kernel: LinkKernel, scale: float) -> ExactGP:
     """Of the target's warped `runs` over their `scale`. Its X is the features, the level below's mean, and a 0."""
-    below = kernel.lower.mean(runs.x, kernel.level) if kernel.lower else np.zeros(len(runs))
+    below = kernel.lower.mean(runs.x, kernel.level)
     alone = replace(runs, x=np.column_stack([runs.x, below]), levels=0 * below, fidelities=Fidelities((0,)))
     covariance = LinearCovariance(Tree.chain(np.array([-7.0]), np.zeros(1)), [kernel])
     scaling = Scaling(np.zeros(1), np.array([scale]), np.ones(1, bool))

@@ -70,11 +70,11 @@ class Form:
 class Links:
     """k hypotheses, from their coordinates (k, SHARED + inputs). Each attribute has k rows."""
 
-    def __init__(self, coordinates: Array, form: Form, below: Below | None) -> None:
+    def __init__(self, coordinates: Array, form: Form, below: Below) -> None:
         kind, error, length, borrow, smooth, trend, decay, noise, nugget, skew = coordinates[:, : SHARED - 1].T
         self.scale_offset = coordinates[:, SHARED - 1]
         share, inputs = special.ndtr(kind), coordinates.shape[1] - SHARED
-        related = (share > UNRELATED) & (below is not None)
+        related = share > UNRELATED
         ratio = ERROR * np.exp(ERROR_WIDTH * error)
         self.shared = related * np.where(share > 1 - OPPOSED, -1, 1) / np.hypot(1, ratio)
         self.own = np.sqrt(1 - self.shared**2)
@@ -82,10 +82,9 @@ class Links:
         logs = typical + LENGTH_WIDTH * length[:, None] + LENGTH_SPREAD * coordinates[:, SHARED:]
         # The far tail is for outputs that span many decades.
         self.skews = np.where(related, SKEW_WIDTH, 2 * SKEW_WIDTH) * skew + np.clip(skew - 1.5, 0, 2) ** 3 * 5
-        if below is not None:
-            # A discrepancy often depends on the inputs as the level itself does.
-            logs += (related * special.ndtr(borrow))[:, None] * np.clip(below.log_lengthscales - typical, -2, 2)
-            self.skews += self.shared * below.skew * (self.shared > 0)
+        # A discrepancy often depends on the inputs as the level itself does.
+        logs += (related * special.ndtr(borrow))[:, None] * np.clip(below.log_lengthscales - typical, -2, 2)
+        self.skews += self.shared * below.skew * (self.shared > 0)
         self.rates = np.exp(-logs)[:, None, form.owners]
         self.smooth = smooth > 0
         # The trend's share: about a quarter of a discrepancy, and little of the target itself, but possibly all.
@@ -122,11 +121,9 @@ class Links:
         """(k, n)"""
         return self._stationary_variance[:, None] + self._trend_variances @ separable.terms(x) ** 2
 
-    def factor(self, x: Array, below: Array | None, constant: float) -> Array:
+    def factor(self, x: Array, below: Array, constant: float) -> Array:
         """(k, n, n): the Cholesky factors of the covariance of runs at x, given that of the level `below`."""
-        matrix = self.matrix(x, x) + constant
-        if below is not None:
-            matrix += (self.shared**2)[:, None, None] * below
+        matrix = self.matrix(x, x) + constant + (self.shared**2)[:, None, None] * below
         return cholesky(matrix, self.noise[:, None])[0]
 
 

@@ -9,7 +9,6 @@ from scipy import special
 
 from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities
-from mfbo.gp.exact import LinearPosterior
 from mfbo.gp.fitting import SEARCH_RUNS
 from mfbo.gp.kernels import Latent, Nugget, Stationary
 from mfbo.gp.posterior import Posterior
@@ -20,7 +19,7 @@ from mfbo.models.search.evidence import Evidence, sample
 from mfbo.models.search.links import SHARED, Below, Form, without_strays
 from mfbo.models.search.posterior import LinkedPosterior
 from mfbo.models.search.separable import Separable
-from mfbo.models.search.skew import groups, likeliest_skews, warped, warps
+from mfbo.models.search.skew import WarpedKriging, groups, likeliest_skews, warped, warps
 from mfbo.space import Pool
 
 #: Enough that one of them is likely to be unrelated while that is still credible.
@@ -96,73 +95,59 @@ class SearchModel(Model):
         self, training: Training, position: int, state: State, rng: np.random.Generator | None
     ) -> tuple[Posterior, State]:
         """One output's posterior and state: refitted from `state`, or without `rng`, rebuilt from it."""
-        fidelities, warp = training.fidelities, self.warp and position == 0
-        many = np.count_nonzero(training.levels == fidelities.target) > FEW_RUNS
-        if fidelities.continuous or not fidelities.ordered or many or self.noisy:
-            posterior, kriging = _kriging(training, Options(warp, self.nugget, False), state.get("all"), rng)
-            return posterior, {"all": kriging}
-        limited = position in self.limited
+        fidelities, limited = training.fidelities, position in self.limited
+        at_target = np.count_nonzero(training.levels == fidelities.target)
+        chained = fidelities.ordered and not fidelities.continuous and at_target <= FEW_RUNS and not self.noisy
         # Equal runs, as of a flag or a clipped excess, would be explained by a warp that squeezes out the limit.
-        warp |= limited and np.unique(training.y, return_counts=True)[1].max() < 3
+        ties = np.unique(training.y, return_counts=True)[1].max() >= 3
+        warp = (self.warp and position == 0) or (chained and limited and not ties)
         # A limit means the same at every level, so a limited output's levels most likely share their units. In a pool
         # only the best few rows reach the target, and they alone would not show a link.
-        comparable = limited or isinstance(training.space, Pool)
-        return _linked(training, Options(bool(warp), self.nugget, comparable), state, rng)
+        options = Options(bool(warp), self.nugget, comparable=limited or isinstance(training.space, Pool))
+        if chained and at_target < len(training):
+            return _linked(training, options, state, rng)
+        posterior, kriging = _kriging(training, options, state.get("all"), rng)
+        return posterior, {"all": kriging}
 
 
 def _linked(
     training: Training, options: Options, state: State, rng: np.random.Generator | None
 ) -> tuple[Posterior, State]:
     fidelities, top = training.fidelities, training.levels == training.fidelities.target
-    lower, below, offset, learnt = None, None, 0.0, {}
-    x, y = training.x[top], training.y[top, 0]
-    if not top.all():
-        rest = replace(training.rows(~top), fidelities=Fidelities(fidelities.labels[:-1]))
-        lower, learnt["lower"] = _kriging(rest, options, state.get("lower"), rng)
-        highest = int(rest.levels.max())
-        below, offset = _below(lower, rest.y[rest.levels == highest, 0], learnt["lower"]["skews"][highest], x, y)
-    owners = np.unique(training.space.owners, return_inverse=True)[1]
-    noisy = bool(np.isnan(training.noise_std[top]).any())
+    runs, rest = training.rows(top), replace(training.rows(~top), fidelities=Fidelities(fidelities.labels[:-1]))
+    lower, kriging = _kriging(rest, options, state.get("lower"), rng)
+    below, offset = _below(lower, runs.x, runs.y[:, 0])
+    owners, noisy = np.unique(training.space.owners, return_inverse=True)[1], bool(np.isnan(runs.noise_std).any())
     form = Form(owners, training.space.spread, noisy, options.nugget, options.warp, options.comparable)
-    evidence = Evidence(x, y, below, form)
-    if rng is None:
-        learnt = state
-    else:
-        learnt |= _hypotheses(evidence, state, rng)
-    links = evidence.links(without_strays(np.array(learnt["coordinates"])))
+    evidence = Evidence(runs.x, runs.y[:, 0], below, form)
+    state = state if rng is None else {"lower": kriging} | _hypotheses(evidence, state, rng)
+    links = evidence.links(without_strays(np.array(state["coordinates"])))
     _, scales, values = evidence.explain(links)
-    spread = below.spread if below else 1.0
-    if len(y):
-        warp = warps(y, links.skews * (options.warp and evidence.informative))
-    else:
-        warp = warps(rest.y[rest.levels == highest, 0], learnt["lower"]["skews"][highest])
-    runs, target = training.rows(top), fidelities.target
-    return LinkedPosterior(lower, target, links, offset, spread, scales, runs, x, values, warp, learnt), learnt
+    warp = warps(evidence.y, links.skews * (options.warp and evidence.informative)) if len(runs) else lower.warp
+    target = fidelities.target
+    return LinkedPosterior(lower, target, links, offset, below.spread, scales, runs, runs.x, values, warp, state), state
 
 
 def _kriging(
     training: Training, options: Options, state: State | None, rng: np.random.Generator | None
-) -> tuple[LinearPosterior, State]:
+) -> tuple[WarpedKriging, State]:
     """Co-kriging of warped outputs. The warp and the covariance take turns, one turn each step."""
     model, skews = TightPriors(options.nugget), np.array(state["skews"]) if state else np.zeros(len(groups(training)))
-    if state and (rng is None or state["runs"] == len(training)):
-        return model.restore_output(warped(training, skews), state), state
-    assert rng is not None
-    skews *= options.warp
-    for most in (SEARCH_RUNS,) if state else (*[SKETCH_RUNS] * (3 if options.warp else 1), SEARCH_RUNS):
-        rows = thinned(training.levels, most, rng)
-        if options.warp and state:
-            current = model.restore_output(warped(training, skews).rows(rows), state)
-            skews = likeliest_skews(training.rows(rows), current)
-        posterior = model.fit_output(warped(training, skews).rows(rows), rng, state)
-        state = posterior.state
-    if len(rows) < len(training):
-        posterior = model.restore_output(warped(training, skews), posterior.state)
-    return posterior, posterior.state | {"skews": skews.tolist(), "runs": len(training)}
+    if rng is not None and not (state and state["runs"] == len(training)):
+        skews *= options.warp
+        for most in (SEARCH_RUNS,) if state else (*[SKETCH_RUNS] * (3 if options.warp else 1), SEARCH_RUNS):
+            rows = thinned(training.levels, most, rng)
+            if options.warp and state:
+                current = model.restore_output(warped(training, skews).rows(rows), state)
+                skews = likeliest_skews(training.rows(rows), current)
+            state = model.fit_output(warped(training, skews).rows(rows), rng, state).state
+            state |= {"skews": skews.tolist(), "runs": len(training)}
+    assert state is not None
+    return WarpedKriging(model, training, state), state
 
 
-def _below(lower: LinearPosterior, seen_y: Array, skew: float, x: Array, y: Array) -> tuple[Below, float]:
-    """The highest of the lower levels, with runs `seen_y`, as the target's runs see it; and its typical value."""
+def _below(lower: WarpedKriging, x: Array, y: Array) -> tuple[Below, float]:
+    """The highest of the lower levels as the target's runs see it, and its typical value."""
     problem = lower.problem
     level, seen = problem.training.fidelities.target, problem.training.x[:200]
     means, variances = lower.moments(seen, level)
@@ -172,16 +157,15 @@ def _below(lower: LinearPosterior, seen_y: Array, skew: float, x: Array, y: Arra
     mean, covariance = lower.mean(x, level), lower.covariance(x, level, x, level)
     covered = np.ptp(mean) / np.ptp(means) if len(x) and np.ptp(means) else 0.0
     lengthscales = lower.kernel[problem.covariance.slices[0]][: len(set(problem.training.space.owners))]
-    warp, least = warps(seen_y, skew), (y if len(y) else seen_y).min()
-    slope = np.exp(warp.log_slopes(np.clip(least, seen_y.min(), seen_y.max()))[0].item())
+    least = y.min() if len(y) else lower.warp.centre
     return Below(
         (mean - offset) / spread,
         covariance / spread**2,
         lengthscales,
-        skew * min(covered, 1),
+        lower.skew * min(covered, 1),
         spread,
-        (warp.centre + warp.forward(least).item() - offset) / spread,
-        slope / spread,
+        (lower.warped(least).item() - offset) / spread,
+        lower.slope(least) / spread,
     ), offset
 
 

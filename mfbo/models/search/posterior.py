@@ -9,7 +9,7 @@ import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.gp.kriging import blocks
-from mfbo.gp.posterior import Posterior, mixture_moments
+from mfbo.gp.posterior import Linked, Posterior, mixture_moments
 from mfbo.gp.training import Training
 from mfbo.gp.warp import Warp
 from mfbo.models.search.link_gp import LinkKernel, link_gp
@@ -20,7 +20,7 @@ from mfbo.models.search.links import CONSTANT, Links
 class LinkedPosterior(Posterior):
     """Values are warped, each level in its own way, but agree with the user's near each level's least."""
 
-    lower: Posterior | None
+    lower: Posterior
     target: float
     links: Links
     #: The level below the target is (its value - offset) / spread in standard units.
@@ -43,24 +43,22 @@ class LinkedPosterior(Posterior):
 
     @property
     def gp(self) -> list[Any]:
-        """The lower levels' GPy model, if there are any, then one of the target for each link, once it has runs."""
-        models = [self.lower.gp] if self.lower else []
+        """The lower levels' GPy model, then one of the target for each link, once it has runs."""
+        models = [self.lower.gp]
         for k, shared in enumerate(self.links.shared if len(self.runs) else ()):
             kernel = LinkKernel(self.links, k, self.lower, self.target - 1, shared / self.spread)
             models.append(link_gp(replace(self.runs, y=self.y[k, :, None]), kernel, self.scales[k]))
         return models
 
     @cached_property
-    def _linked(self) -> Any:
-        return self.lower and self.lower.linked(self.x, self.target - 1)
+    def _linked(self) -> Linked:
+        return self.lower.linked(self.x, self.target - 1)
 
     @cached_property
     def _solved(self) -> tuple[Array, Array, Array, float]:
         """Inverse factors (k, n, n), whitened residuals (k, 1, n), the target's prior means (k,), and the constant."""
-        runs, below, covariance = self.y.shape[1], np.zeros(len(self.x)), None
-        if self.lower and len(self.x):
-            mean, _, cross = self._linked(self.x, [self.target - 1])
-            below, covariance = (mean[:, 0] - self.offset) / self.spread, cross[0] / self.spread**2
+        mean, _, cross = self._linked(self.x, [self.target - 1])
+        runs, below, covariance = len(self.runs), (mean[:, 0] - self.offset) / self.spread, cross[0] / self.spread**2
         # Before its first run the target is taken to share the units of the level below.
         constant = CONSTANT if runs else 0.0
         inverse = np.linalg.inv(self.links.factor(self.x, covariance, constant))
@@ -76,18 +74,13 @@ class LinkedPosterior(Posterior):
         inverse, _, _, constant = self._solved
         shared, tops = self.links.shared / self.spread, [level == self.target for level in levels]
         weights = np.where(tops, (shared * self.scales)[:, None], 1.0)
-        if self.lower:
-            sources, index = np.unique(np.minimum(levels, self.target - 1), return_inverse=True)
-            mean, covariance, cross = self._linked(x, sources.tolist())
-            mean, covariance = mean[:, index], covariance[:, index[:, None], index]
-        else:
-            mean, covariance = np.zeros((len(x), len(levels))), np.zeros((len(x), len(levels), len(levels)))
+        sources, index = np.unique(np.minimum(levels, self.target - 1), return_inverse=True)
+        mean, covariance, cross = self._linked(x, sources.tolist())
+        mean, covariance = mean[:, index], covariance[:, index[:, None], index]
         whitened, nothing = [], np.zeros((1, len(self.x), len(x)))
         for a, top in enumerate(tops):
             own = (self.links.matrix(self.x, x) + constant) * self.scales[:, None, None] if top else nothing
-            whitened.append(
-                inverse @ (own + (shared * weights[:, a])[:, None, None] * cross[index[a]] if self.lower else own)
-            )
+            whitened.append(inverse @ (own + (shared * weights[:, a])[:, None, None] * cross[index[a]]))
         return weights, mean - np.where(tops, self.offset, 0), covariance, whitened
 
     def _means(self, levels: Sequence[float], weights: Array, lower_mean: Array, whitened: list[Array]) -> Array:
@@ -109,12 +102,9 @@ class LinkedPosterior(Posterior):
             return super().mean(x, level)
         (own, below), (_, _, centres, constant) = self._mean_weights, self._solved
         total = (own @ self.links.matrix(self.x, x)).sum(axis=(0, 1)) + constant * own.sum() + centres.mean()
-        if self.lower:
-            mean, _, cross = self._linked(x, [self.target - 1])
-            total += (self.links.shared * self.scales).mean() / self.spread * (
-                mean[:, 0] - self.offset
-            ) + below @ cross[0]
-        return total
+        mean, _, cross = self._linked(x, [self.target - 1])
+        gain = (self.links.shared * self.scales).mean() / self.spread
+        return total + gain * (mean[:, 0] - self.offset) + below @ cross[0]
 
     def components(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
         if len(pieces := self._blocks(x)) > 1:
@@ -144,16 +134,14 @@ class LinkedPosterior(Posterior):
             means = self._means([at], weights, lower_mean, whitened)[..., 0]
             sides.append((weights[:, 0], means - means.mean(axis=0), whitened[0].reshape(-1, len(points))))
         (weight, apart, left), (other_weight, other_apart, right) = sides
-        total = apart.T @ other_apart - left.T @ right
-        if self.lower:
-            below = self.lower.covariance(x, min(level, self.target - 1), other_x, min(other_level, self.target - 1))
-            total += weight @ other_weight * below
+        below = self.lower.covariance(x, min(level, self.target - 1), other_x, min(other_level, self.target - 1))
+        total = apart.T @ other_apart - left.T @ right + weight @ other_weight * below
         if level == other_level == self.target:
             total += np.tensordot(self.scales**2, self.links.matrix(x, other_x) + self._solved[3], 1)
         return total / len(weight)
 
     def noise_variance(self, level: float) -> float:
-        if self.lower and level < self.target:
+        if level < self.target:
             return self.lower.noise_variance(level)
         return self._noise
 
@@ -161,18 +149,9 @@ class LinkedPosterior(Posterior):
     def _noise(self) -> float:
         return float(np.median(self.links.noise * self.scales**2))
 
-    def roughness(self, level: float) -> float:
-        links = self.links
-        if level < self.target:
-            return self.noise_variance(level)
-        variances = (links.noise + (0 if links.nugget is None else links.nugget * links.own**2)) * self.scales**2
-        # The prior spans orders of magnitude, so hypotheses agree only where the runs have shown it.
-        low, typical = np.quantile(variances, [0.15, 0.5])
-        return float(typical if low > 0.35 * typical else 0.0)
-
     def condition(self, x: Array, levels: Array, y: Array | None = None) -> Posterior:
         if y is not None:
             return super().condition(x, levels, y)
         top = levels == self.target
-        lower = self.lower.condition(x[~top], levels[~top]) if self.lower and not top.all() else self.lower
+        lower = self.lower if top.all() else self.lower.condition(x[~top], levels[~top])
         return replace(self, lower=lower, x=np.vstack([self.x, x[top]]))

@@ -11,8 +11,11 @@ import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.gp.exact import LinearPosterior
+from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
 from mfbo.gp.warp import SLIGHT, Warp
+from mfbo.models.autoregressive import CoKriging
+from mfbo.models.base import State
 
 SKEWS = np.concatenate([np.arange(-6, 8, 0.5), np.arange(8, 42, 2)])
 #: Student's t with 7 degrees of freedom: most outputs need little, but some span many decades.
@@ -39,6 +42,26 @@ def warped(training: Training, skews: Array) -> Training:
         if len(rows) and skew:
             y[rows, 0] = y[rows, 0].min() + warps(y[rows, 0], skew).forward(y[rows, 0])[0]
     return replace(training, y=y)
+
+
+class WarpedKriging(LinearPosterior):
+    """The fit of `model` to the warped runs that `state` describes. `warp` is that of the highest level with runs."""
+
+    def __init__(self, model: CoKriging, training: Training, state: State) -> None:
+        skews = np.array(state["skews"])
+        problem = model.problem(
+            warped(training, skews), Scaling.from_description(state["scaling"]), state["modes"][0][0]
+        )
+        super().__init__(problem, np.array(state["parameters"]), state)
+        rows, self.skew = [(rows, skew) for rows, skew in zip(groups(training), skews, strict=True) if len(rows)][-1]
+        self.warp = warps(training.y[rows, 0], self.skew)
+
+    def warped(self, value: float) -> Array:
+        return self.warp.centre + self.warp.forward(np.array(value))
+
+    def slope(self, value: float) -> float:
+        """Of `warped`."""
+        return np.exp(-self.warp.rate * np.clip(self.warp.forward(np.array(value)), 0, self.warp.high)).item()
 
 
 def best_scale(count: int, square: Array, product: Array) -> Array:

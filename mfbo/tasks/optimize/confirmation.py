@@ -6,10 +6,9 @@ from mfbo.tasks.base import Proposal, Wait
 from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
 from mfbo.tasks.repeats import repeat_test, twin
 
-#: Noise matters once it is this share of the distance from the target's best run to its median one.
-NOTICEABLE = 0.05
-#: A study worth this many target runs can spare one to find noise that the model does not suspect.
-AMPLE = 10
+#: A study can spare a run to look for noise if it is worth the first number of target runs. It waits for its last
+#: quarter, in case it is ended early, but not beyond the second.
+CHECK_FROM, CHECK_BY = 10, 30
 
 
 def repeats(runs: float) -> float:
@@ -17,23 +16,16 @@ def repeats(runs: float) -> float:
     return float(np.round(np.sqrt(runs)))
 
 
-def _suspects_noise(surrogate: OptimizationSurrogate) -> bool:
-    y = surrogate.estimates.sample_mean
-    roughness = np.array([posterior.roughness(surrogate.target) for posterior in surrogate.fit.outputs])
-    noticeable = NOTICEABLE * (np.median(y, axis=0) - y.min(axis=0))
-    return len(y) >= 4 and bool(((roughness > noticeable**2) & (noticeable > 0)).any())
-
-
 def check_noise(surrogate: OptimizationSurrogate, left: float = 0) -> Proposal | None:
     """Run the incumbent again, as only that tells noise from a function that a few runs cannot resolve.
 
-    It is done while the `left` runs at the target still suffice to confirm an answer, and sooner on suspicion.
+    It is done while the `left` runs at the target still suffice to confirm an answer.
     """
     if surrogate.noisy is not None or surrogate.notes.get("noise checked") or not len(surrogate.front):
         return None
     whole = surrogate.committed_runs + left
-    due = whole >= AMPLE and left <= repeats(whole) + 1
-    if not due and not (left < max(whole / 4, 3) and surrogate.modelled and _suspects_noise(surrogate)):
+    late = left <= max(whole / 4, repeats(whole) + 1) < np.inf
+    if whole < CHECK_FROM or not (late or surrogate.committed_runs >= CHECK_BY):
         return None
     surrogate.notes["noise checked"] = True
     return surrogate.proposal(twin(surrogate.region, surrogate.front_values[0]), surrogate.target, "noise check")

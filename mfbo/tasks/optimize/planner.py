@@ -78,7 +78,7 @@ class Optimizer:
             return _spread(surrogate, levels)
         if surrogate.noisy and left <= confirmation.repeats(surrogate.committed_runs + left) < np.inf:
             return confirmation.confirm(surrogate, left, study.can_wait) or self._search(study, [target], last=True)
-        if 2 <= left < np.inf and (check := confirmation.check_noise(surrogate, left)):
+        if left >= 2 and (check := confirmation.check_noise(surrogate, left)):
             return check
         return self._search(study, levels, last=left < 2)
 

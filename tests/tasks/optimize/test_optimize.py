@@ -239,14 +239,14 @@ def test_a_level_as_dear_as_the_target_is_never_run(bowl):
     assert result.cost_by_fidelity == {"rough": 0, "fine": 6}
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_a_constraint_that_soars_past_its_limit_is_still_met_closely(sign):
+@pytest.mark.parametrize(("sign", "levels"), [(1, 2), (-1, 2), (1, 1)])
+def test_a_constraint_that_soars_past_its_limit_is_still_met_closely(sign, levels):
     def pipe(x, error):
         return {"size": x.sum(), "loss": sign * (1 + error) * np.sum(x**-2.0)}
 
-    simulator = mfbo.Simulator([lambda x: pipe(x, 0.05), lambda x: pipe(x, 0)], [0.1, 1])
+    simulator = mfbo.Simulator([lambda x: pipe(x, 0.05), lambda x: pipe(x, 0)][-levels:], [0.1, 1][-levels:])
     limits = {"loss": (None, 2) if sign > 0 else (-2, None)}
-    result = mfbo.minimize(simulator, [(0.1, 6)] * 2, objective="size", constraints=limits, budget=10, seed=0)
+    result = mfbo.minimize(simulator, [(0.1, 6)] * 2, objective="size", constraints=limits, budget=20 / levels, seed=0)
     assert 2 <= result.fun < 2.05
 
 
