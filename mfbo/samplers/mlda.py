@@ -78,7 +78,7 @@ class MLDA:
         self.densities: list[CheapDensity] = []
         #: Runs at the target whose outputs had zero density.
         self.impossible = 0
-        #: How many separate modes the warm-up found, and whether it was still finding new ones when it had to end.
+        #: How many separate modes the warm-up met, and whether it was still finding new ones when it had to end.
         self.modes, self.may_lack_modes = 1, False
         levels = hierarchy.target + 1
         self._paired = hierarchy.points(self.particles)
@@ -128,8 +128,8 @@ class MLDA:
             if attempts and warm_up.power < 1:
                 return found
             earlier, found, attempts = len(found), Particles.join([found, warm_up.particles]), attempts + 1
-            self._paired, self.modes = warm_up.probes, max(count_modes(found.z), 1)
-            self.may_lack_modes = self.modes > 1 and count_modes(found.z, earlier) > 0
+            self._paired, self.modes = warm_up.probes, max(count_modes(found.z), warm_up.modes)
+            self.may_lack_modes = count_modes(found.z) > 1 and count_modes(found.z, earlier) > 0
             if not self.may_lack_modes or hierarchy.spent.sum() * (1 + 1.5 / attempts) > MOST_WARM_UP * allowance:
                 return found
 

@@ -50,7 +50,7 @@ class WarmUp:
         self.particles = hierarchy.points(np.empty((0, hierarchy.dim)))
         #: Points that were run at the target too, oldest first.
         self.probes = self.particles
-        self._cost_each, self._modes = hierarchy.costs[0], modes
+        self._cost_each, self.modes = hierarchy.costs[0], modes
         self._spent_before = hierarchy.spent.sum()
 
     @property
@@ -64,7 +64,7 @@ class WarmUp:
         overdrawn = np.clip(1.5 * (OVERDRAFT * self.allowance - spent) / each, fewest, fewest + 60)
         count = np.clip((self.allowance - spent) / each, overdrawn, 200 + 2 * fewest)
         # Each mode needs particles enough to show its shape, and to survive resampling.
-        return int(max(count, min(self._modes * fewest / 1.5, (OVERDRAFT * self.allowance - spent) / each * 3)))
+        return int(max(count, min(self.modes * fewest / 1.5, (OVERDRAFT * self.allowance - spent) / each * 3)))
 
     def _evaluate(self, points: Particles) -> Asking[Array]:
         """The log likelihood by the working level, or else by the first above it that gives one."""
@@ -150,7 +150,7 @@ class WarmUp:
 
     def _renew(self, values: Array, weights: Array) -> Asking[Array]:
         """Resample the particles and move them. Returns their log likelihood times the power."""
-        self._modes = max(count_modes(self.particles.z), self._modes)
+        self.modes = max(count_modes(self.particles.z), self.modes)
         mixture, rows = guide(self.particles.z, weights, self.rng), resampled(weights, self._count(), self.rng)
         self.particles, values, forgotten = self.particles[rows], values[rows], 0.0
         power = max(self.power, 1e-300)

@@ -106,5 +106,5 @@ def from_chains(study: Study, chains: Chains) -> PosteriorDraws:
     }
     # Two modes leave each enough particles to be safe.
     lacking = sampler.may_lack_modes and sampler.modes > 2
-    warning = f"There may be more modes than the {sampler.modes} that were found: begin again with a larger budget."
+    warning = "The posterior has several modes, and some may have been missed: begin again with a larger budget."
     return PosteriorDraws(kept, outputs, (warning,) * lacking, details)

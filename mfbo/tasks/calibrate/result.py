@@ -71,9 +71,26 @@ class CalibrationResult(Result):
         return pd.DataFrame(columns, index=self._varying)
 
     def interval(self, level: float = 0.9) -> pd.DataFrame:
-        """The `low` and `high` ends of each input's central interval with probability `level`."""
-        level = checks.probability("level", level)
-        return self._numbers.quantile([(1 - level) / 2, (1 + level) / 2]).set_axis(["low", "high"]).T
+        """Each input's central credible interval, which allows for the chains' finite length.
+
+        The i-th of n independent draws has a share i / (n + 1) of the distribution below it, on average. So with few
+        effective samples, the ends lie further out than the samples' own quantiles.
+
+        Parameters
+        ----------
+        level
+            The probability that an interval holds.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row per input, with its `low` and `high` ends.
+        """
+        tail = (1 - checks.probability("level", level)) / 2
+        counts = self._checks[["ess_bulk", "ess_tail"]].min(axis=1).reindex(self._numbers.columns).clip(lower=2)
+        tails = ((tail * (counts + 1) - 1) / (counts - 1)).clip(lower=0).fillna(tail)
+        ends = {name: self._numbers[name].quantile([own, 1 - own]).to_numpy() for name, own in tails.items()}
+        return pd.DataFrame(ends, index=["low", "high"]).T
 
     def summary(self, level: float = 0.9) -> pd.DataFrame:
         """A row per input: mean, sd, median, central interval, and ArviZ's standard error, sample sizes and R-hat."""

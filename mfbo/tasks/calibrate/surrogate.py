@@ -26,6 +26,9 @@ MOST_RUNS = 500
 #: Runs whose outputs lie far from the best fit need be matched only to this share of the distance. Otherwise a
 #: simulator that swings wildly elsewhere in the prior would set the emulator's lengthscales, and its error.
 LOOSE = 0.05
+#: A stationary model's variance is right on average, but too small near a peak or a jump. So its error has the heavy
+#: tails of Tukey's contaminated normal: these shares, with these multiples of its standard deviation.
+ERROR_SCALES = (0.9, 1.0), (0.1, 3.0)
 #: About this many variances are held at once.
 BLOCK = 2**18
 
@@ -180,15 +183,9 @@ class CalibrationSurrogate(Surrogate):
         features = self.problem.features(z)
         mean, variance = self.predicted(features)
         gram, log_size = self._gram(z)
-        count, spread = mean.shape[1], inflation * np.sqrt(variance)
-        inner = np.eye(count) + spread[:, :, None] * gram[:, :-1, :-1] * spread[:, None]
-        inner += 1e-12 * inner * np.eye(count)
-        # Taking out the emulator's likeliest error leaves a sum of squares, which rounding cannot cancel.
-        parts = np.column_stack([mean, np.ones(len(z))])[..., None]
-        error = np.linalg.solve(inner, spread[..., None] * (gram[:, :-1] @ parts))
-        parts[:, :-1] -= spread[..., None] * error
-        misfit = (parts * (gram @ parts)).sum(axis=(1, 2)) + (error**2).sum(axis=(1, 2))
-        values = -0.5 * (misfit + np.linalg.slogdet(inner)[1] + log_size)
+        spread = inflation * np.sqrt(variance)
+        parts = [np.log(share) + _log_marginal(mean, scale * spread, gram) for share, scale in ERROR_SCALES]
+        values = np.logaddexp(*parts) - 0.5 * log_size
         return np.nan_to_num(values + self.failures.log_success(features, self.target), nan=-1e250, neginf=-1e250)
 
     def _modes(self, inflation: float) -> GaussianMixture:
@@ -233,3 +230,16 @@ class CalibrationSurrogate(Surrogate):
         weights = [normalised(-0.5 * (self.residuals(draw) ** 2 / variances).sum(axis=1) - base) for draw in draws]
         shifts = (np.array(weights) @ z - z.mean(axis=0)) / np.maximum(z.std(axis=0), 1e-300)
         return float(np.quantile(np.abs(shifts), 0.68, axis=0).max())
+
+
+def _log_marginal(mean: Array, spread: Array, gram: Array) -> Array:
+    """log N(0 | offset + B mean, D + B diag(spread²) B'), less what depends on D alone."""
+    count = mean.shape[1]
+    inner = np.eye(count) + spread[:, :, None] * gram[:, :-1, :-1] * spread[:, None]
+    inner += 1e-12 * inner * np.eye(count)
+    # Taking out the emulator's likeliest error leaves a sum of squares, which rounding cannot cancel.
+    parts = np.column_stack([mean, np.ones(len(mean))])[..., None]
+    error = np.linalg.solve(inner, spread[..., None] * (gram[:, :-1] @ parts))
+    parts[:, :-1] -= spread[..., None] * error
+    misfit = (parts * (gram @ parts)).sum(axis=(1, 2)) + (error**2).sum(axis=(1, 2))
+    return -0.5 * (misfit + np.linalg.slogdet(inner)[1])
