@@ -263,6 +263,14 @@ def test_chains_do_not_depend_on_the_workers():
     pd.testing.assert_frame_equal(parallel.samples, calibrate(simulator, **options).samples)
 
 
+def test_a_short_chains_interval_lies_beyond_its_own_quantiles():
+    result = calibrate(budget=450, method="mlda", emulator=False)
+    table = result.summary(0.95)
+    for name, column in result.samples.items():
+        count = table.loc[name, ["ess_bulk", "ess_tail"]].min()
+        assert (column < table.loc[name, "low"]).mean() <= max(0.025 - 0.9 / count, 0)
+
+
 def test_a_result_is_not_changed_by_later_runs():
     seen = []
     final = calibrate(budget=600, method="mlda", emulator=False, callback=seen.append)

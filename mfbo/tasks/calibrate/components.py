@@ -23,11 +23,27 @@ class Components:
     noise: Array
     #: (m,): the variance of what is left out, near the best fit.
     remainder: Array
+    #: The least that the last component can be, if it lies along the best fit's residual; otherwise zero.
+    irreducible: float = 0.0
 
     @property
     def projection(self) -> Array:
         """(m, k): residuals to components."""
         return self.basis / self.noise[:, None] ** 2
+
+    def bounded(self, means: Array, variances: Array) -> tuple[Array, Array]:
+        """An emulator's (n, k) moments, held to what a simulator could do.
+
+        The best fit's residual is mostly the measurements' own noise, which no input can explain. Far from its runs
+        an emulator would claim to, and gain half a nat for each measurement.
+        """
+        if not self.irreducible:
+            return means, variances
+        last = np.maximum(means[:, -1], self.irreducible)
+        most = (last / self.irreducible) ** 2 - 1
+        return np.column_stack([means[:, :-1], last]), np.column_stack(
+            [variances[:, :-1], np.minimum(variances[:, -1], most)]
+        )
 
 
 def reduce(residuals: Array, moves: Array, best: int, noise: Array, inputs: int) -> Components:
@@ -42,10 +58,12 @@ def reduce(residuals: Array, moves: Array, best: int, noise: Array, inputs: int)
     directions = np.linalg.svd(shrunk, full_matrices=False)[2]
     left_out = np.cumsum(((shrunk @ directions.T) ** 2).mean(axis=0)[::-1])[::-1]
     kept = directions[: int(np.clip(np.count_nonzero(left_out > NEGLIGIBLE**2), 1, max(inputs + 4, 8)))]
-    rest = centre - centre @ kept.T @ kept
-    if len(kept) < count and np.linalg.norm(rest) > 1e-6 * (1 + np.linalg.norm(centre)):
-        kept = np.vstack([kept, rest / np.linalg.norm(rest)])
     # Signs are fixed so that one fit's hyperparameters suit the next.
     kept = kept * np.where(kept.sum(axis=1) < 0, -1, 1)[:, None]
+    rest, irreducible = centre - centre @ kept.T @ kept, 0.0
+    if len(kept) < count and (size := np.linalg.norm(rest)) > 1e-6 * (1 + np.linalg.norm(centre)):
+        # Noise alone leaves a residual as long as the root of its dimensions, give or take less than one.
+        irreducible = max(min(size, np.sqrt(count - len(kept))) - 1, 0.0)
+        kept = np.vstack([kept, rest / size])
     remainder = ((shrunk - shrunk @ kept.T @ kept) ** 2).mean(axis=0) * noise**2
-    return Components(noise[:, None] * kept.T, noise * (centre - centre @ kept.T @ kept), noise, remainder)
+    return Components(noise[:, None] * kept.T, noise * (centre - centre @ kept.T @ kept), noise, remainder, irreducible)

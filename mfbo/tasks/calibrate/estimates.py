@@ -58,7 +58,7 @@ def from_emulator(surrogate: CalibrationSurrogate) -> PosteriorDraws:
 
     def outputs(rows: Array) -> Array:
         # A draw's outputs are the emulator's prediction there, updated by the measurements.
-        mean, variance = surrogate.predicted(problem.features(flat[rows]))
+        mean, variance = surrogate.components.bounded(*surrogate.predicted(problem.features(flat[rows])))
         aim = -surrogate.components.offset @ surrogate.components.projection
         shrink = 1 / (1 + variance)
         noise = np.sqrt(variance * shrink) * study.rng("outputs").standard_normal(mean.shape)

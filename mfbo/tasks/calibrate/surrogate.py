@@ -183,8 +183,10 @@ class CalibrationSurrogate(Surrogate):
         features = self.problem.features(z)
         mean, variance = self.predicted(features)
         gram, log_size = self._gram(z)
-        spread = inflation * np.sqrt(variance)
-        parts = [np.log(share) + _log_marginal(mean, scale * spread, gram) for share, scale in ERROR_SCALES]
+        parts = [
+            np.log(share) + _log_marginal(*self.components.bounded(mean, (inflation * scale) ** 2 * variance), gram)
+            for share, scale in ERROR_SCALES
+        ]
         values = np.logaddexp(*parts) - 0.5 * log_size
         return np.nan_to_num(values + self.failures.log_success(features, self.target), nan=-1e250, neginf=-1e250)
 
@@ -196,7 +198,8 @@ class CalibrationSurrogate(Surrogate):
 
         def moments(z: Array) -> tuple[Array, Array]:
             mean, variance = self.predicted(problem.features(z))
-            return mean - aim, 1 + inflation**2 * variance
+            mean, variance = components.bounded(mean, inflation**2 * variance)
+            return mean - aim, 1 + variance
 
         mean, variance = moments(z)
         misfit = (mean**2 / variance + np.log(variance)).sum(axis=1)
@@ -232,9 +235,9 @@ class CalibrationSurrogate(Surrogate):
         return float(np.quantile(np.abs(shifts), 0.68, axis=0).max())
 
 
-def _log_marginal(mean: Array, spread: Array, gram: Array) -> Array:
-    """log N(0 | offset + B mean, D + B diag(spread²) B'), less what depends on D alone."""
-    count = mean.shape[1]
+def _log_marginal(mean: Array, variance: Array, gram: Array) -> Array:
+    """log N(0 | offset + B mean, D + B diag(variance) B'), less what depends on D alone."""
+    count, spread = mean.shape[1], np.sqrt(variance)
     inner = np.eye(count) + spread[:, :, None] * gram[:, :-1, :-1] * spread[:, None]
     inner += 1e-12 * inner * np.eye(count)
     # Taking out the emulator's likeliest error leaves a sum of squares, which rounding cannot cancel.
