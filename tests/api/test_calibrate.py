@@ -268,7 +268,8 @@ def test_a_short_chains_interval_lies_beyond_its_own_quantiles():
     table = result.summary(0.95)
     for name, column in result.samples.items():
         count = table.loc[name, ["ess_bulk", "ess_tail"]].min()
-        assert (column < table.loc[name, "low"]).mean() <= max(0.025 - 0.9 / count, 0)
+        assert table.loc[name, "low"] == pytest.approx(column.quantile(max(0.025 - 1 / count, 0)), abs=2e-3)
+        assert table.loc[name, "high"] >= column.quantile(0.975)
 
 
 def test_a_result_is_not_changed_by_later_runs():

@@ -88,16 +88,16 @@ def test_an_interrupted_study_resumes_as_if_it_never_was(name, finished, tmp_pat
     calls = []
 
     def interrupted(x, fidelity):
-        if len(calls) == len(finished(name).history) - 2:
-            raise KeyboardInterrupt
         calls.append(x)
+        if len(calls) == len(finished(name).history) - 1:
+            raise KeyboardInterrupt
         return answer(x, fidelity)
 
     with new_loop(name, store=tmp_path / "study.db") as loop, pytest.raises(KeyboardInterrupt):
         loop.run(simulator(interrupted))
     with new_loop(name, store=tmp_path / "study.db") as loop:
-        assert len(loop.result().history) == len(calls)
-        assert_same_runs(loop.run(simulator()), finished(name))
+        assert len(loop.result().history) == len(calls) - 1
+        assert_same_runs(loop.run(simulator(interrupted)), finished(name))
 
 
 def test_pending_runs_are_paid_for_and_can_be_told_in_any_order(name):
