@@ -33,7 +33,7 @@ class SparsePropagation(Propagation):
     def lengthscales(self, level: int) -> Array | None:
         if (own := self.sparse.get(level)) is None:
             return super().lengthscales(level)
-        return own.kernel[own.problem.covariance.parts[0]]
+        return own.log_lengthscales
 
     def noise_variance(self, level: int) -> float:
         return self.sparse[level].noise_variance(0) if level in self.sparse else super().noise_variance(level)

@@ -7,12 +7,12 @@ import autograd.numpy as anp
 import numpy as np
 from autograd.extend import defvjp, primitive
 from autograd.numpy.numpy_vjps import unbroadcast_f
-from scipy.linalg import LinAlgError, lapack
+from scipy.linalg import lapack
 
 from mfbo.arrays import Array
-from mfbo.models import latents
-from mfbo.models.kriging import JITTERS
-from mfbo.models.priors import Prior
+from mfbo.gp import kernels
+from mfbo.gp.kriging import JITTERS, cholesky
+from mfbo.gp.priors import Prior
 
 
 def transposed(matrices: Any) -> Any:
@@ -23,23 +23,12 @@ def times(matrices: Any, vectors: Any) -> Any:
     return anp.matmul(matrices, vectors[..., None])[..., 0]
 
 
-def cholesky(matrix: Array) -> Array:
-    """Of a matrix that rounding may have left indefinite, in units where variances are about 1 or more."""
-    for jitter in (0.0, *JITTERS):
-        factor, failed = lapack.dpotrf(
-            matrix + np.diag(jitter * (1 + matrix.diagonal())) if jitter else matrix, lower=1
-        )
-        if not failed:
-            return factor
-    raise LinAlgError("A layer's covariance is not positive definite.")
-
-
 @primitive
 def factors(matrices: Array) -> Array:
-    """(2, s, n, n): each matrix's lower Cholesky factor, and that factor's inverse."""
+    """(2, s, n, n): each matrix's lower Cholesky factor, with jitter, and that factor's inverse."""
     both = np.empty((2, *matrices.shape))
     for k, matrix in enumerate(matrices if matrices.size else ()):
-        both[0, k] = factor = cholesky(matrix)
+        both[0, k] = factor = cholesky(matrix.copy())[0]
         both[1, k] = lapack.dtrtri(factor, lower=1)[0]
     return both
 
@@ -50,7 +39,7 @@ def _factors_pullback(both: Array, _: Array) -> Callable[[Array], Array]:
 
     def pullback(by: Array) -> Array:
         result = inverse.mT @ ((factor.mT @ by[0] - by[1] @ inverse.mT) * halved) @ inverse
-        return (result + result.mT) / 2
+        return (result + result.mT) / 2 * (1 + JITTERS[0] * np.eye(len(halved)))
 
     return pullback
 
@@ -58,7 +47,7 @@ def _factors_pullback(both: Array, _: Array) -> Callable[[Array], Array]:
 @primitive
 def correlation(shape: str, log_lengthscales: Array, x: Array, other_x: Array) -> Array:
     """(s, n, m), from (s, width) log lengthscales. Only those are differentiated."""
-    return latents.correlation(shape, _squared(log_lengthscales, x, other_x))[0]
+    return kernels.correlation(shape, _squared(log_lengthscales, x, other_x))[0]
 
 
 def _squared(log_lengthscales: Array, x: Array, other_x: Array) -> Array:
@@ -72,7 +61,7 @@ def _squared(log_lengthscales: Array, x: Array, other_x: Array) -> Array:
 def _correlation_pullback(values: Array, shape: str, log_lengthscales: Array, x: Array, other_x: Array) -> Callable:
     def pullback(by: Array) -> Array:
         slope = (
-            values if shape == "rbf" else latents.correlation(shape, _squared(log_lengthscales, x, other_x), True)[1]
+            values if shape == "rbf" else kernels.correlation(shape, _squared(log_lengthscales, x, other_x), True)[1]
         )
         weights = by * slope
         spread = weights.sum(axis=2) @ x**2 + weights.sum(axis=1) @ other_x**2 - 2 * (weights @ other_x * x).sum(axis=1)
@@ -82,7 +71,7 @@ def _correlation_pullback(values: Array, shape: str, log_lengthscales: Array, x:
 
 
 @primitive
-def bend(squared_size: Array, scaled: Array, other: Array) -> Array:
+def curve(squared_size: Array, scaled: Array, other: Array) -> Array:
     """(..., s, n, m): a squared exponential of variance (s, 1, 1) between (..., s, n) and (..., s, m) scalars."""
     values = scaled[..., :, None] - other[..., None, :]
     values *= values
@@ -90,7 +79,7 @@ def bend(squared_size: Array, scaled: Array, other: Array) -> Array:
     return squared_size * np.exp(values, out=values)
 
 
-def _bend_pullback(axis: int) -> Callable:
+def _curve_pullback(axis: int) -> Callable:
     def make(values: Array, _: Array, scaled: Array, other: Array) -> Callable[[Array], Array]:
         own, far = (scaled, other) if axis == -1 else (other, scaled)
 
@@ -112,10 +101,10 @@ def log_prior(prior: Prior, parameters: Array) -> float:
 defvjp(factors, _factors_pullback)
 defvjp(correlation, _correlation_pullback, argnums=[1])
 defvjp(
-    bend,
+    curve,
     lambda values, size, *_: unbroadcast_f(size, lambda by: by * values / size),
-    _bend_pullback(-1),
-    _bend_pullback(-2),
+    _curve_pullback(-1),
+    _curve_pullback(-2),
 )
 defvjp(
     log_prior,

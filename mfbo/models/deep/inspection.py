@@ -52,21 +52,21 @@ class Layers:
             raise ValueError(f"y has {len(observed)} values but x has {len(features)} points: give one for each.")
         level, densities = self.fidelities.level(fidelity), []
         anywhere = stats.t.logpdf(observed, 4, *self.posterior.problem.scaling.at(level))
-        for law in self.posterior.laws(features, level, noisy=True):
-            own, observed = np.split(observed, [law.means.shape[1]])
-            parts = stats.norm.logpdf(own, law.means, np.sqrt(law.variances))
-            densities.append(special.logsumexp(parts, axis=0, b=law.weights))
+        for marginals in self.posterior.distributions(features, level, noisy=True):
+            own, observed = np.split(observed, [marginals.means.shape[1]])
+            parts = stats.norm.logpdf(own, marginals.means, np.sqrt(marginals.variances))
+            densities.append(special.logsumexp(parts, axis=0, b=marginals.weights))
         return np.logaddexp(np.log1p(-RARE) + np.concatenate(densities), np.log(RARE) + anywhere)
 
     def run_interval(self, x: Any, level: float = 0.95, fidelity: Any = None) -> tuple[Array, Array]:
         """The ends of the central interval that holds a new run at `x`, with its noise, with probability `level`."""
         tails = (1 + np.array([-1, 1]) * checks.probability("level", level)) / 2
-        laws = self.posterior.laws(self.space.features(self.space.parse(x)), self.fidelities.level(fidelity), True)
-        low, high = np.hstack([law.quantiles(tails) for law in laws])
+        features = self.space.features(self.space.parse(x))
+        low, high = self.posterior.run_quantiles(features, self.fidelities.level(fidelity), tails)
         return low, high
 
     def _along(self, along: str | None, points: int) -> tuple[list[str], list[Array]]:
-        """Draws as one input crosses its range, with the others in the middle of theirs."""
+        """StandardDraws as one input crosses its range, with the others in the middle of theirs."""
         name = self.space.names[0] if along is None else checks.one_of("along", along, self.space.names)
         unit, column = np.full((points, self.space.dim), 0.5), self.space.names.index(name)
         unit[:, column] = np.linspace(1e-6, 1 - 1e-6, points)

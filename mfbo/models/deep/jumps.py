@@ -1,50 +1,58 @@
-"""Doubt about where a jump lies.
+"""A prior on where a jump lies: anywhere between the runs that straddle it, with equal probability.
 
-A composite makes a jump from a smooth hidden layer and two plateaus above it. Smoothness then fixes the jump at one
-place between the runs that straddle it, though no run says where. So the hidden layer's variance at x is raised by
+A composite makes a jump from a smooth hidden layer and two plateaus above it. Smoothness alone would fix the jump at
+one place, though no run says where. For a jump to lie anywhere, h(x) must be as likely to be like one neighbour's as
+x is near to it. That gives it the variance
 
-    sum over runs i of w_i(x) gate_i(x) (h(x_i) - h(x))²,
+    sum over runs i of w_i(x) P(a jump between run i and x) (h(x_i) - h(x))²,
 
-where w interpolates linearly between the nearest runs. The gate is near 1 if the output changes from run i to x by far
-more than its slope in h at that run implies, and vanishes if the layers above are smooth on that scale.
+where w interpolates linearly between the nearest runs.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import linalg
-from scipy.spatial.distance import cdist
+from scipy.interpolate import RBFInterpolator
 
 from mfbo.arrays import Array
-from mfbo.models.deep.network import Drawn
+from mfbo.models.deep.network import DrawnLayer
 
-#: A change in the standardised output that is too small to be a jump.
+#: The prior probability of a jump is the share of the change that the run's slope does not explain, to this power:
+#: curvature alone leaves a third unexplained often, which should count for about 1%.
+POWER = 4
+#: A change of this share of the output's standard deviation is too small to be told from curvature.
 SLIGHT = 0.1
-STEP = 1e-3
 
 
 class Jumps:
     """From the chain at the centre of q. `lengthscales` are the first layer's, per feature."""
 
-    def __init__(self, centre: Sequence[Drawn], lengthscales: Array) -> None:
-        self.centre, self.lengthscales, self.x = centre, lengthscales, centre[0].layer.x
-        self.hidden = centre[0].moments(self.x, None)[0]
-        self.outputs, ahead = (self._output(self.x, self.hidden + step) for step in (0, STEP))
-        self.slopes = (ahead - self.outputs) / STEP
-        self.factor = linalg.cho_factor(self._nearness(self.x) + 1e-9 * np.eye(len(self.x)))
+    def __init__(self, centre: Sequence[DrawnLayer], lengthscales: Array) -> None:
+        self.centre, self.lengthscales, x = centre, lengthscales, centre[0].layer.x
+        self.hidden, self.outputs = (values.T for values in self._through(x))
+        self.slopes = _gentler_slopes(self.hidden[:, 0], self.outputs[:, 0])[:, None]
+        # The smoothing lets runs be repeated.
+        self.weights = RBFInterpolator(x / lengthscales, np.eye(len(x)), kernel="linear", smoothing=1e-9)
 
-    def _output(self, x: Array, values: Array) -> Array:
+    def _through(self, x: Array) -> tuple[Array, Array]:
+        """(1, n) each: the first layer's mean, and the output there."""
+        hidden = output = self.centre[0].moments(x, None)[0]
         for drawn in self.centre[1:]:
-            values = drawn.moments(x, values)[0]
-        return values
-
-    def _nearness(self, x: Array) -> Array:
-        # With this kernel the runs on either side of a point screen off all others.
-        return np.exp(-0.1 * cdist(self.x / self.lengthscales, x / self.lengthscales))
+            output = drawn.moments(x, output)[0]
+        return hidden, output
 
     def variance(self, x: Array) -> Array:
         """(n,)"""
-        hidden = self.centre[0].moments(x, None)[0]
-        moves, changes = hidden - self.hidden.T, np.abs(self._output(x, hidden) - self.outputs.T)
-        gates = (np.maximum(changes - np.abs(self.slopes.T * moves), 0) / (changes + SLIGHT)) ** 4
-        return (np.maximum(linalg.cho_solve(self.factor, self._nearness(x)), 0) * gates * moves**2).sum(axis=0)
+        hidden, output = self._through(x)
+        moves, changes = hidden - self.hidden, np.abs(output - self.outputs)
+        probabilities = (np.maximum(changes - self.slopes * np.abs(moves), 0) / (changes + SLIGHT)) ** POWER
+        return (np.maximum(self.weights(x / self.lengthscales).T, 0) * probabilities * moves**2).sum(axis=0)
+
+
+def _gentler_slopes(hidden: Array, outputs: Array) -> Array:
+    """For each run, the smaller of the secants to its two neighbours in h, since a jump spoils only one."""
+    distinct, first, position = np.unique(hidden.round(6), return_index=True, return_inverse=True)
+    if len(distinct) < 2:
+        return np.zeros(len(hidden))
+    secants = np.pad(np.abs(np.diff(outputs[first]) / np.diff(distinct)), 1, mode="edge")
+    return np.minimum(secants[:-1], secants[1:])[position]

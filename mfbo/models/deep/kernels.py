@@ -11,10 +11,10 @@ import GPy
 import numpy as np
 
 from mfbo.arrays import Array
-from mfbo.models.deep.algebra import bend, correlation
-from mfbo.models.latents import Stationary
-from mfbo.models.posterior import Posterior
-from mfbo.models.priors import Prior
+from mfbo.gp.kernels import Stationary
+from mfbo.gp.posterior import Posterior
+from mfbo.gp.priors import Prior
+from mfbo.models.deep.algebra import correlation, curve
 
 #: The prior variances of a level's constant, and of its slope in the level below, whose mean is 1.
 CONSTANT = 4.0
@@ -22,7 +22,7 @@ SLOPE = 0.5
 GPY_SHAPES = {"matern32": GPy.kern.Matern32, "matern52": GPy.kern.Matern52, "rbf": GPy.kern.RBF}
 
 
-class Kernel(ABC):
+class LayerKernel(ABC):
     prior: Prior
     #: Whether q is spread over its hyperparameters. If not, all samples share one factorisation.
     uncertain = True
@@ -51,10 +51,10 @@ def _products(f: Any, other_f: Any) -> Any:
     return f[..., :, None] * other_f[..., None, :]
 
 
-def _bend(parameters: Any, f: Any, other_f: Any) -> Any:
+def _curved(parameters: Any, f: Any, other_f: Any) -> Any:
     """b² k(f, f'), from log b and the log lengthscale in places 1 and 2."""
     stretch = anp.exp(-parameters[:, 2, None])
-    return bend(_variance(parameters, 1), f * stretch, other_f * stretch)
+    return curve(_variance(parameters, 1), f * stretch, other_f * stretch)
 
 
 def _gpy_curve(parameters: Array, column: int) -> Any:
@@ -63,7 +63,7 @@ def _gpy_curve(parameters: Array, column: int) -> Any:
     return GPy.kern.Linear(1, linear**2, active_dims=[column]) + GPy.kern.RBF(1, size**2, length, active_dims=[column])
 
 
-class First(Kernel):
+class InputKernel(LayerKernel):
     """s² k(x, x') and a constant. The parameters are log s and the log lengthscales, as in `CoKriging`."""
 
     def __init__(self, shape: str, owners: Array, varies: bool, uncertain: bool) -> None:
@@ -86,7 +86,7 @@ class First(Kernel):
         return varying + GPy.kern.Bias(width, CONSTANT)
 
 
-class Settled(Kernel):
+class PosteriorKernel(LayerKernel):
     """A first layer with so many runs that the levels above cannot move its hyperparameters: its own posterior."""
 
     uncertain = False
@@ -109,7 +109,7 @@ class Settled(Kernel):
         return self.posterior.gp.kern
 
 
-class Link(Kernel):
+class LinkKernel(LayerKernel):
     """Cutajar et al.'s k_rho(x, x') [a² f f' + b² k(f, f')] + d² k_delta(x, x'), about a line in f.
 
     The parameters are log a, log b, the log lengthscale in f, log d, then the log lengthscales of k_rho and k_delta.
@@ -131,7 +131,7 @@ class Link(Kernel):
 
     def matrix(self, parameters: Any, x: Array, f: Any, other_x: Array, other_f: Any) -> Any:
         gain, discrepancy = (correlation(self.shape, parameters[:, own], x, other_x) for own in self.columns)
-        curved = gain * _bend(parameters, f, other_f)
+        curved = gain * _curved(parameters, f, other_f)
         linear = (gain * _variance(parameters, 0) + SLOPE) * _products(f, other_f)
         return curved + linear + (_variance(parameters, 3) * discrepancy + CONSTANT)
 
@@ -150,7 +150,7 @@ class Link(Kernel):
         )
 
 
-class Warp(Kernel):
+class CurveKernel(LayerKernel):
     """a² (1 + f f') + b² k(f, f'), about the identity. The parameters are log a, log b and the log lengthscale."""
 
     prior = Prior.join([Prior.of(2, -1.0, 1.5, (-9.0, 3.0), freedom=1), Prior.of(1, 0.0, 1.0, (-4.0, 3.0), freedom=10)])
@@ -159,7 +159,7 @@ class Warp(Kernel):
         self.width = width
 
     def matrix(self, parameters: Any, x: Array, f: Any, other_x: Array, other_f: Any) -> Any:
-        return _variance(parameters, 0) * (1 + _products(f, other_f)) + _bend(parameters, f, other_f)
+        return _variance(parameters, 0) * (1 + _products(f, other_f)) + _curved(parameters, f, other_f)
 
     def diagonal(self, parameters: Any, x: Array, f: Any) -> Any:
         return _variance(parameters, 0)[..., 0] * (1 + f**2) + _variance(parameters, 1)[..., 0]

@@ -13,17 +13,17 @@ import numpy as np
 from mfbo import checks
 from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities
+from mfbo.gp.fitting import find_modes
+from mfbo.gp.kernels import SHAPES
+from mfbo.gp.scaling import UNSCALED, Scaling
+from mfbo.gp.training import Training, thinned
+from mfbo.models.autoregressive import CoKriging
 from mfbo.models.base import ScalarModel, State
-from mfbo.models.cokriging import CoKriging, thinned
-from mfbo.models.deep.climbing import climb
-from mfbo.models.deep.network import Belief, objective, standard_draws
+from mfbo.models.deep.network import LayerParameters, objective, standard_draws
+from mfbo.models.deep.optimisation import maximise_bound
 from mfbo.models.deep.posterior import DeepPosterior
 from mfbo.models.deep.problem import FEW_RUNS, DeepProblem, cheapest_level
-from mfbo.models.latents import SHAPES
-from mfbo.models.scaling import Scaling
 from mfbo.models.sparse import SparseCoKriging
-from mfbo.models.sparse.learning import first_guess
-from mfbo.models.training import Training
 from mfbo.space import Space
 
 #: The most runs that may pass through a layer: all those above the cheapest level, or all those of a composite.
@@ -32,7 +32,7 @@ MOST_HIDDEN_LAYERS = 8
 #: With more runs than this, the cheapest level is fitted by itself, and is sparse if need be.
 SETTLED_RUNS = 300
 #: Restarts use at most this many upper runs.
-SEARCH_RUNS = 100
+RESTART_RUNS = 100
 #: A warm start is trusted until the upper runs have grown by this factor, and by two.
 GROWTH = 1.5
 
@@ -96,39 +96,39 @@ class DeepGP(ScalarModel):
             settled = SparseCoKriging(self.kernel).fit_output(cheapest, rng, start and start.get("settled"))
         problem = DeepProblem(training, scaling, hidden, start.get("shape", "rbf") if start else "rbf", settled)
         if start is not None and _still_serves(start, problem):
-            beliefs, origin = _climbed(problem, problem.carried(start), self.steps // 10 + 1, rng), start["origin"]
-            return DeepPosterior(problem, beliefs, origin)
+            parameters, origin = _optimised(problem, problem.carried(start), self.steps // 10 + 1, rng), start["origin"]
+            return DeepPosterior(problem, parameters, origin)
         shape, alone = self._alone(cheapest if settled is None else cheapest.rows([]), rng)
         problem = replace(problem, shape=shape)
         alone = alone[-1:] if settled is not None else alone
         kept = np.ones(len(training), bool)
-        kept[np.delete(problem.upper, thinned(training.levels[problem.upper], SEARCH_RUNS, rng))] = False
+        kept[np.delete(problem.upper, thinned(training.levels[problem.upper], RESTART_RUNS, rng))] = False
         smaller = problem if kept.all() else replace(problem, training=training.rows(kept))
-        beliefs = _climbed(smaller, self._best_start(smaller, alone, rng), self.steps, rng)
+        parameters = _optimised(smaller, self._best_start(smaller, alone, rng), self.steps, rng)
         if not kept.all():
-            steps = self.steps * SEARCH_RUNS // (2 * len(problem.upper)) + 10
-            beliefs = _climbed(problem, problem.carried(smaller.describe(beliefs)), steps, rng)
-        return DeepPosterior(problem, beliefs, {"seed": int(rng.integers(2**32)), "runs": len(problem.upper)})
+            steps = self.steps * RESTART_RUNS // (2 * len(problem.upper)) + 10
+            parameters = _optimised(problem, problem.carried(smaller.describe(parameters)), steps, rng)
+        return DeepPosterior(problem, parameters, {"seed": int(rng.integers(2**32)), "runs": len(problem.upper)})
 
     def _alone(self, cheapest: Training, rng: np.random.Generator) -> tuple[str, Array]:
         """The kernel and parameters of a plain Gaussian process of the cheapest level."""
-        shapes = ["matern52", "rbf"][: 1 + (len(cheapest) >= FEW_RUNS)] if self.kernel == "auto" else [self.kernel]
-        scaling = Scaling(np.zeros(1), np.ones(1), np.array([len(np.unique(cheapest.y)) > 1]))
-        problems = [CoKriging(shape).problem(cheapest, scaling) for shape in shapes]
+        # Few runs cannot show a function to be smooth enough for the squared exponential.
+        model = CoKriging("matern52" if self.kernel == "auto" and len(cheapest) < FEW_RUNS else self.kernel, restarts=2)
+        problems = model.problems(cheapest, replace(UNSCALED, varies=np.array([len(np.unique(cheapest.y)) > 1])))
         if len(cheapest) < 3:
-            return shapes[0], problems[0].prior.centre
-        problem, parameters = first_guess(problems, rng)
-        return shapes[problems.index(problem)], parameters
+            return model.kernels, problems[model.kernels].prior.centre
+        best = find_modes(problems, rng, model.restarts)[0]
+        return best.kernel, best.parameters
 
-    def _best_start(self, problem: DeepProblem, alone: Array, rng: np.random.Generator) -> list[Belief]:
+    def _best_start(self, problem: DeepProblem, alone: Array, rng: np.random.Generator) -> list[LayerParameters]:
         steps, found = self.steps // 5 + 1, problem.starts(alone)
         if problem.hidden and not problem.layers[-1].inferred.all():
-            # Runs without noise pin the hidden values so tightly that no climb could bend the layers.
-            found[1:] = [_climbed(replace(problem, lenient=True), start, 3 * steps, rng) for start in found[1:]]
-        found = [_climbed(problem, start, steps, rng) for start in found]
-        # Judged on fresh draws, since a climb can flatter its own.
+            # Runs without noise pin the hidden values so tightly that no search could curve the layers.
+            found[1:] = [_optimised(replace(problem, lenient=True), start, 3 * steps, rng) for start in found[1:]]
+        found = [_optimised(problem, start, steps, rng) for start in found]
+        # Judged on fresh draws, since a search can flatter its own.
         draws = standard_draws(problem.layers, 32, rng)
-        return max(found, key=lambda beliefs: objective(problem.layers, beliefs, draws, problem.noise_prior))
+        return max(found, key=lambda parameters: objective(problem.layers, parameters, draws))
 
     def restore_output(self, training: Training, state: State) -> DeepPosterior:
         hidden, scaling, settled = self._hidden(training), Scaling.from_description(state["scaling"]), None
@@ -138,13 +138,15 @@ class DeepGP(ScalarModel):
         return DeepPosterior(problem, problem.carried(state), state["origin"])
 
 
-def _climbed(problem: DeepProblem, beliefs: list[Belief], evaluations: int, rng: np.random.Generator) -> list[Belief]:
+def _optimised(
+    problem: DeepProblem, parameters: list[LayerParameters], evaluations: int, rng: np.random.Generator
+) -> list[LayerParameters]:
     # Many runs average over one another's random numbers, so they need fewer.
     draws = standard_draws(problem.layers, int(np.clip(600 // max(len(problem.upper), 1), 2, 12)), rng)
     # The parameters' units are set anew at each leg, as the pseudo-observations sharpen.
     for leg in np.array_split(np.arange(evaluations), -(-evaluations // 70)):
-        beliefs, _ = climb(problem.layers, beliefs, draws, problem.noise_prior, len(leg))
-    return beliefs
+        parameters = maximise_bound(problem.layers, parameters, draws, len(leg))
+    return parameters
 
 
 def _still_serves(start: State, problem: DeepProblem) -> bool:

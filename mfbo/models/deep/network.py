@@ -18,19 +18,19 @@ import autograd.numpy as anp
 import numpy as np
 
 from mfbo.arrays import Array
+from mfbo.gp.kriging import JITTERS
+from mfbo.gp.problem import noise_prior
 from mfbo.models.deep.algebra import factors, log_prior, times, transposed
-from mfbo.models.deep.kernels import Kernel
-from mfbo.models.priors import Prior
+from mfbo.models.deep.kernels import LayerKernel
 
-#: Added to each layer's diagonal, relative to it.
-JITTER = 1e-10
+NOISE_PRIOR = noise_prior(1)
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
     """`x` is the features of its own runs, then of those above. A hidden layer has no runs, and its noise passes on."""
 
-    kernel: Kernel
+    kernel: LayerKernel
     x: Array
     y: Array
     #: For each row: the variance of its known noise, and whether the inferred noise applies to it.
@@ -41,8 +41,12 @@ class Layer:
     def above(self) -> int:
         return len(self.x) - len(self.y)
 
+    def noise(self, log_noise: Any) -> Any:
+        """(rows,) variances. The least keeps a posterior's covariance, which has rounding errors, positive."""
+        return self.known_noise + self.inferred * anp.exp(2 * log_noise) + JITTERS[0]
 
-class Belief(NamedTuple):
+
+class LayerParameters(NamedTuple):
     """One layer's variational parameters."""
 
     hyperparameters: Any
@@ -52,7 +56,7 @@ class Belief(NamedTuple):
     log_precisions: Any
 
 
-class Draws(NamedTuple):
+class StandardDraws(NamedTuple):
     """Standard normal numbers for one layer, a row per sample."""
 
     hyperparameters: Array
@@ -60,7 +64,7 @@ class Draws(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Drawn:
+class DrawnLayer:
     """A layer given each of s samples of its inputs, values and hyperparameters: a stack of exact Gaussian processes.
 
     An array that all samples share has a first axis of length 1.
@@ -77,7 +81,7 @@ class Drawn:
     #: (s,) its term of the bound.
     term: Any
 
-    def pick(self, samples: Any) -> "Drawn":
+    def pick(self, samples: Any) -> "DrawnLayer":
         stacks = {name: stack for name, stack in vars(self).items() if isinstance(stack, np.ndarray) and len(stack) > 1}
         return replace(self, **{name: stack[samples] for name, stack in stacks.items()})
 
@@ -97,10 +101,10 @@ class Drawn:
         return self.layer.kernel.matrix(self.hyperparameters, x, f, other_x, other_f) - left.mT @ right
 
 
-def standard_draws(layers: Sequence[Layer], count: int, rng: np.random.Generator) -> list[Draws]:
+def standard_draws(layers: Sequence[Layer], count: int, rng: np.random.Generator) -> list[StandardDraws]:
     """With exact means and variances, and no correlation where `count` allows. One sample is the centre."""
 
-    def matched(size: int) -> Array:
+    def standardised(size: int) -> Array:
         if count == 1:
             return np.zeros((1, size))
         draws = rng.standard_normal((count, size))
@@ -109,26 +113,26 @@ def standard_draws(layers: Sequence[Layer], count: int, rng: np.random.Generator
         return np.sqrt(count) * np.hstack([columns * np.sign(triangle.diagonal()) for columns, triangle in groups])
 
     sizes = [(len(layer.kernel.prior), layer.above) for layer in layers]
-    parts = iter(np.split(matched(int(np.sum(sizes))), np.cumsum(sizes)[:-1], axis=1))
-    return [Draws(next(parts), next(parts)) for _ in layers]
+    parts = iter(np.split(standardised(int(np.sum(sizes))), np.cumsum(sizes)[:-1], axis=1))
+    return [StandardDraws(next(parts), next(parts)) for _ in layers]
 
 
 def _log_diagonal(matrices: Any, count: int) -> Any:
     return anp.sum(anp.log(matrices[:, np.arange(count), np.arange(count)]), axis=1)
 
 
-def ascend(layers: Sequence[Layer], beliefs: Sequence[Belief], draws: Sequence[Draws]) -> Iterator[Drawn]:
+def draw_layers(
+    layers: Sequence[Layer], parameters: Sequence[LayerParameters], draws: Sequence[StandardDraws]
+) -> Iterator[DrawnLayer]:
     """Draw from q, layer by layer. autograd can differentiate this."""
     below = None
-    for layer, belief, normal in zip(layers, beliefs, draws, strict=True):
+    for layer, q, normal in zip(layers, parameters, draws, strict=True):
         kernel, own, count = layer.kernel, len(layer.y), len(normal.values)
-        hyperparameters = belief.hyperparameters[None]
+        hyperparameters = q.hyperparameters[None]
         if kernel.uncertain:
-            hyperparameters = hyperparameters + anp.exp(belief.log_spreads) * normal.hyperparameters
-        noise = layer.known_noise + layer.inferred * anp.exp(2 * belief.log_noise)
-        diagonal = noise + JITTER * (kernel.diagonal(hyperparameters, layer.x, below) + 1)
+            hyperparameters = hyperparameters + anp.exp(q.log_spreads) * normal.hyperparameters
         matrix = kernel.matrix(hyperparameters, layer.x, below, layer.x, below)
-        both = factors(matrix + diagonal[..., None] * np.eye(len(layer.x)))
+        both = factors(matrix + layer.noise(q.log_noise) * np.eye(len(layer.x)))
         factor, whitener, mean = both[0], both[1], kernel.mean(layer.x, below)
         whitened = times(whitener[:, :own, :own], layer.y - mean[:, :own])
         term = -0.5 * (anp.sum(whitened**2, axis=1) + own * np.log(2 * np.pi)) - _log_diagonal(factor, own)
@@ -136,37 +140,32 @@ def ascend(layers: Sequence[Layer], beliefs: Sequence[Belief], draws: Sequence[D
         if layer.above:
             # h = expected + root v, where v is standard normal under the prior.
             expected, root = mean[:, own:] + times(factor[:, own:, :own], whitened), factor[:, own:, own:]
-            inducing, divergence = _tilted(expected, root, belief, normal.values)
+            inducing, divergence = _tilted(expected, root, q, normal.values)
             values, term = expected + times(root, inducing), term - divergence
             whitened = anp.concatenate([whitened + np.zeros((count, 1)), inducing], axis=1)
-        yield Drawn(layer, hyperparameters, below, whitener, whitened, values, term)
+        yield DrawnLayer(layer, hyperparameters, below, whitener, whitened, values, term)
         below = values
 
 
-def _tilted(expected: Any, root: Any, belief: Belief, normal: Array) -> tuple[Any, Any]:
-    """Draws of v given the pseudo-observations, and the divergence of its law from the standard normal."""
-    size, weights = normal.shape[1], anp.exp(belief.log_precisions / 2)
+def _tilted(expected: Any, root: Any, q: LayerParameters, normal: Array) -> tuple[Any, Any]:
+    """Draws of v given the pseudo-observations, and their divergence from the standard normal."""
+    size, weights = normal.shape[1], anp.exp(q.log_precisions / 2)
     seen = transposed(root) * weights
     inverse = factors(np.eye(size) + anp.matmul(seen, transposed(seen)))[1]
     spread = transposed(inverse)
-    mean = times(spread, times(inverse, times(seen, weights * (belief.pseudo_values - expected))))
+    mean = times(spread, times(inverse, times(seen, weights * (q.pseudo_values - expected))))
     divergence = 0.5 * (anp.sum(mean**2, axis=1) + anp.sum(inverse**2, axis=(1, 2)) - size) - _log_diagonal(
         inverse, size
     )
     return mean + times(spread, normal), divergence
 
 
-def lower_bound(layers: Sequence[Layer], beliefs: Sequence[Belief], draws: Sequence[Draws]) -> Any:
-    """On the log likelihood, averaged over q's hyperparameters."""
-    return sum(anp.mean(drawn.term) for drawn in ascend(layers, beliefs, draws))
-
-
-def objective(layers: Sequence[Layer], beliefs: Sequence[Belief], draws: Sequence[Draws], noise_prior: Prior) -> Any:
+def objective(layers: Sequence[Layer], parameters: Sequence[LayerParameters], draws: Sequence[StandardDraws]) -> Any:
     """The bound with the hyperparameters' prior and q's entropy over them, up to a constant."""
     total = 0.0
-    for belief, drawn in zip(beliefs, ascend(layers, beliefs, draws), strict=True):
+    for q, drawn in zip(parameters, draw_layers(layers, parameters, draws), strict=True):
         total = total + anp.mean(drawn.term) + log_prior(drawn.layer.kernel.prior, drawn.hyperparameters)
-        total = total + log_prior(noise_prior, belief.log_noise[None])
+        total = total + log_prior(NOISE_PRIOR, q.log_noise[None])
         if drawn.layer.kernel.uncertain:
-            total = total + anp.sum(belief.log_spreads)
+            total = total + anp.sum(q.log_spreads)
     return total

@@ -1,6 +1,6 @@
-"""The belief of a deep Gaussian process: an equal mixture, over draws from q, of chains of exact Gaussian processes.
+"""The posterior of a deep Gaussian process: an equal mixture, over draws from q, of chains of exact Gaussian processes.
 
-Within a chain, a layer's doubt passes through the next by Gauss-Hermite quadrature. Between different points, the
+Within a chain, a layer's uncertainty passes through the next by Gauss-Hermite quadrature. Between different points, the
 chains' covariance has the correlations of the chain at the centre of q, scaled to those variances.
 """
 
@@ -8,39 +8,36 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-import GPy
 import numpy as np
 from scipy import special
 
 from mfbo.arrays import Array
-from mfbo.models.deep.algebra import cholesky
+from mfbo.gp.kriging import BLOCK, JITTERS, cholesky
+from mfbo.gp.limits import check_dense
+from mfbo.gp.mixture import Marginals
+from mfbo.gp.posterior import Posterior, mixture_moments
+from mfbo.models.deep.in_gpy import layer_in_gpy
 from mfbo.models.deep.jumps import Jumps
-from mfbo.models.deep.kernels import Settled
-from mfbo.models.deep.network import Belief, Drawn, ascend, standard_draws
+from mfbo.models.deep.network import LayerParameters, draw_layers, standard_draws
 from mfbo.models.deep.problem import DeepProblem
-from mfbo.models.limits import check_dense
-from mfbo.models.mixture import Law
-from mfbo.models.posterior import Posterior
 
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
 WEIGHTS /= WEIGHTS.sum()
-#: A law has this many paths through each chain, and this share of their variance smooths them.
+#: A distribution has this many paths through each chain, and this share of their variance smooths them.
 PATHS = 8
 SMOOTHING = 0.1
-#: Arrays have about this many entries at a time, which keeps them in cache.
-BLOCK = 2**17
 
 
 class DeepPosterior(Posterior):
     """`origin` holds the seed of its draws, and how many upper runs there were at the last search from scratch."""
 
-    def __init__(self, problem: DeepProblem, beliefs: list[Belief], origin: dict[str, int]) -> None:
-        self.problem, self.beliefs, self.origin = problem, beliefs, origin
+    def __init__(self, problem: DeepProblem, parameters: list[LayerParameters], origin: dict[str, int]) -> None:
+        self.problem, self.parameters, self.origin = problem, parameters, origin
         layers, rng = problem.layers, np.random.default_rng(origin["seed"])
         self.count = int(np.clip(6000 // max(len(problem.upper), 1), 8, 48))
-        self.chains = [*ascend(layers, beliefs, standard_draws(layers, self.count, rng))]
-        self.centre = [*ascend(layers, beliefs, standard_draws(layers, 1, rng))]
-        lengthscales = beliefs[0].hyperparameters[1:]
+        self.chains = [*draw_layers(layers, parameters, standard_draws(layers, self.count, rng))]
+        self.centre = [*draw_layers(layers, parameters, standard_draws(layers, 1, rng))]
+        lengthscales = parameters[0].hyperparameters[1:]
         owners = np.unique(problem.training.space.owners, return_inverse=True)[1]
         self.jumps = Jumps(self.centre, np.exp(lengthscales)[owners]) if problem.hidden else None
         # Each chain has a path in each of PATHS equally likely strata, and together they cover every stratum finely.
@@ -51,7 +48,7 @@ class DeepPosterior(Posterior):
 
     @property
     def state(self) -> dict[str, Any]:
-        return self.problem.describe(self.beliefs) | {"origin": self.origin}
+        return self.problem.describe(self.parameters) | {"origin": self.origin}
 
     @property
     def lower_bound(self) -> float:
@@ -61,8 +58,7 @@ class DeepPosterior(Posterior):
     @property
     def gp(self) -> list[Any]:
         """A GPy model per layer at the centre of q, of what it adds to the one below; None if it has no rows."""
-        pairs = zip(self.centre, self.beliefs, strict=True)
-        return [_in_gpy(drawn, belief) for drawn, belief in pairs]
+        return [layer_in_gpy(drawn, q) for drawn, q in zip(self.centre, self.parameters, strict=True)]
 
     def _layer(self, level: float) -> int:
         return int(level) + self.problem.hidden
@@ -73,14 +69,14 @@ class DeepPosterior(Posterior):
 
     def _passed_noise(self, k: int, noisy: bool) -> float:
         hidden = noisy and k < self.problem.hidden and self.problem.layers[k].inferred.any()
-        return float(np.exp(2 * self.beliefs[k].log_noise[0])) if hidden else 0.0
+        return float(np.exp(2 * self.parameters[k].log_noise[0])) if hidden else 0.0
 
     def _first(self, x: Array) -> tuple[Array, Array]:
         mean, variance = self.chains[0].moments(x, None)
         return mean, variance if self.jumps is None else variance + self.jumps.variance(x)
 
     def _through(self, x: Array, last: int, noisy: bool = False) -> tuple[Array, Array]:
-        """Up to layer `last`: each chain's means (s, n, layers), and their mean covariance (n, layers, layers)."""
+        """Up to layer `last`: each chain's means (s, n, layers), and their covariances (s, n, layers, layers)."""
         means, roots = np.empty((self.count, len(x), last + 1)), np.zeros((self.count, len(x), last + 1, last + 1))
         mean, variance = self._first(x)
         means[..., 0], roots[..., 0, 0] = mean, np.sqrt(variance + self._passed_noise(0, noisy))
@@ -93,21 +89,19 @@ class DeepPosterior(Posterior):
             rest = np.tensordot(WEIGHTS, variance + (at_nodes - linear * NODES[:, None, None]) ** 2, 1)
             roots[..., k, :] = (linear / deviation)[..., None] * roots[..., k - 1, :]
             roots[..., k, k] = np.sqrt(rest + self._passed_noise(k, noisy))
-        return means, np.einsum("snaj,snbj->nab", roots, roots) / self.count
+        return means, roots @ roots.mT
 
     def _mixed(self, x: Array, last: int, noisy: bool = False) -> tuple[Array, Array]:
-        parts = [self._through(block, last, noisy) for block in self._blocks(x, len(NODES))]
-        return np.concatenate([means for means, _ in parts], axis=1), np.concatenate([within for _, within in parts])
+        """As `_through`, for any number of points, with the chains' covariances averaged."""
+        pieces = (self._through(block, last, noisy) for block in self._blocks(x, len(NODES)))
+        means, within = zip(*((means, covariances.mean(axis=0)) for means, covariances in pieces), strict=True)
+        return np.concatenate(means, axis=1), np.concatenate(within)
 
     def joint(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
         chosen, (offsets, scales) = [*map(self._layer, levels)], self.problem.scaling.at(levels)
-        means, covariances = [], []
-        for block in self._blocks(x, len(NODES)):
-            own, within = self._through(block, max(chosen))
-            apart = own - own.mean(axis=0)
-            means.append(own.mean(axis=0)[:, chosen])
-            covariances.append((within + np.einsum("sna,snb->nab", apart, apart) / self.count)[:, chosen][:, :, chosen])
-        return offsets + scales * np.concatenate(means), np.concatenate(covariances) * (scales[:, None] * scales)
+        pieces = (mixture_moments(*self._through(block, max(chosen))) for block in self._blocks(x, len(NODES)))
+        mean, covariance = map(np.concatenate, zip(*pieces, strict=True))
+        return offsets + scales * mean[:, chosen], covariance[:, chosen][:, :, chosen] * np.outer(scales, scales)
 
     def _side(self, x: Array, last: int) -> tuple[Array, Array, list[Any]]:
         """Layer `last`'s factors: of the chains' differences, and by layer; then the central chain's inputs."""
@@ -141,15 +135,16 @@ class DeepPosterior(Posterior):
     def _last_noise(self, level: float) -> float:
         if level == 0 and self.problem.settled is not None:
             return self.problem.settled.noise_variance(0) * float(self.problem.scaling.scales[0]) ** 2
-        log_noise = np.concatenate([belief.log_noise for belief in self.beliefs[self.problem.hidden :]])
-        return self.problem.linear.noise_variance(log_noise, level)
+        log_noise = np.concatenate([q.log_noise for q in self.parameters[self.problem.hidden :]])
+        noise = self.problem.linear.new_noise(self.problem.training.x[:1], [level]).variances(log_noise)
+        return float(noise[0] * self.problem.scaling.at(level)[1] ** 2)
 
     def noise_variance(self, level: float) -> float:
         hidden = self._hidden_noise * float(self.problem.scaling.scales[0]) ** 2 if self.problem.hidden else 0.0
         return self._last_noise(level) + hidden
 
-    def laws(self, x: Array, level: float, noisy: bool = False) -> Iterator[Law]:
-        """The law of `level`, or of a `noisy` run of it, at successive blocks of `x`."""
+    def distributions(self, x: Array, level: float, noisy: bool = False) -> Iterator[Marginals]:
+        """The distribution of `level`, or of a `noisy` run of it, at successive blocks of `x`."""
         offset, scale = self.problem.scaling.at(level)
         for block in self._blocks(x, PATHS):
             mean, variance = (part[None] for part in self._first(block))
@@ -158,27 +153,26 @@ class DeepPosterior(Posterior):
                 mean, variance = self.chains[k + 1].moments(block, below)
             variance = scale**2 * (variance + SMOOTHING * mean.var(axis=0)) + noisy * self._last_noise(level)
             mean = offset + scale * (mean.mean(axis=0) + np.sqrt(1 - SMOOTHING) * (mean - mean.mean(axis=0)))
-            yield Law(np.array(1 / len(mean) / self.count), np.concatenate(mean), np.concatenate(variance))
+            yield Marginals(np.array(1 / len(mean) / self.count), np.concatenate(mean), np.concatenate(variance))
 
     def quantiles(self, x: Array, level: float, probabilities: Array) -> Array:
-        return np.hstack([law.quantiles(probabilities) for law in self.laws(x, level)])
+        return np.hstack([marginals.quantiles(probabilities) for marginals in self.distributions(x, level)])
+
+    def run_quantiles(self, x: Array, level: float, probabilities: Array) -> Array:
+        return np.hstack([marginals.quantiles(probabilities) for marginals in self.distributions(x, level, noisy=True)])
 
     def trace(self, x: Array, last: int, count: int, rng: np.random.Generator) -> Array:
         """(layers, count, n) joint draws of every layer up to `last`, standardised."""
         check_dense(len(x), "A joint sample", "Draw at fewer points, or use predict.", "points")
-        traces, size = (
-            np.empty((last + 1, count, len(x))),
-            max(8 * BLOCK // (len(x) + len(self.problem.upper) + 1) ** 2, 1),
-        )
+        traces = np.empty((last + 1, count, len(x)))
+        size = max(8 * BLOCK // (len(x) + len(self.problem.upper) + 1) ** 2, 1)
         samples = rng.integers(self.count, size=count)
         mean, variance = self._first(x)
         traces[0] = np.broadcast_to(mean, (self.count, len(x)))[samples]
         shared = not self.chains[0].layer.kernel.uncertain
         for chain in [0] if shared else np.unique(samples):
-            own, (root,) = (
-                shared | (samples == chain),
-                _roots(self.chains[0].pick([chain]).covariance(x, None, x, None)),
-            )
+            own = shared | (samples == chain)
+            (root,) = _roots(self.chains[0].pick([chain]).covariance(x, None, x, None))
             root *= np.sqrt(variance[chain] / (root**2).sum(axis=1))[:, None]
             traces[0, own] += rng.standard_normal((own.sum(), len(x))) @ root.T
         for k in range(1, last + 1):
@@ -195,20 +189,8 @@ class DeepPosterior(Posterior):
 
 
 def _roots(covariances: Array) -> Array:
-    return np.array([cholesky(covariance) for covariance in covariances]) if covariances.size else covariances
-
-
-def _in_gpy(drawn: Drawn, belief: Belief) -> Any:
-    layer, own = drawn.layer, len(drawn.layer.y)
-    if isinstance(layer.kernel, Settled):
-        return layer.kernel.posterior.gp
-    if not len(layer.x):
-        return None
-    inputs = layer.x if drawn.below is None else np.column_stack([layer.x, drawn.below[0]])
-    added = np.concatenate([layer.y, belief.pseudo_values]) - layer.kernel.mean(layer.x, drawn.below)[0]
-    noise = layer.known_noise + layer.inferred * np.exp(2 * belief.log_noise) + 1e-10
-    noise[own:] += np.exp(-belief.log_precisions)
-    kernel = layer.kernel.in_gpy(belief.hyperparameters)
-    model = GPy.models.GPHeteroscedasticRegression(inputs.copy(), added[:, None], kernel)
-    model.likelihood.variance[:] = noise[:, None]
-    return model
+    return (
+        np.array([cholesky(covariance.copy(), JITTERS[0])[0] for covariance in covariances])
+        if covariances.size
+        else covariances
+    )

@@ -6,30 +6,32 @@ With a = L⁻¹ k_u(x), noise variance s and q(v) = N(mean, S), a run's term is
 
 Titsias (2009), "Variational learning of inducing variables in sparse Gaussian processes", puts the best q into it.
 Hensman, Fusi and Lawrence (2013), "Gaussian processes for big data", keep q, so that a minibatch estimates the sum.
-The trend's coefficients join v, with their own prior precision.
+The trend's coefficients join v. GPy's `VarDTC` and `SVGP` give the two bounds and their derivatives. They hold every
+run's covariances at once, so the pass over all the runs is made here, in blocks.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
 
+import GPy
 import numpy as np
+from GPy.inference.latent_function_inference import VarDTC
+from GPy.inference.latent_function_inference.svgp import SVGP
 from scipy import linalg
 
 from mfbo.arrays import Array
-from mfbo.models.linear_gp import LinearProblem
-from mfbo.models.sparse.inducing import JITTER, Sites, Whitening
+from mfbo.gp.kriging import blocks
+from mfbo.gp.problem import LinearProblem
+from mfbo.models.sparse.inducing import JITTER, InducingPoints, Whitening
 
-#: Runs are visited in blocks of this many, so memory does not grow with their number.
-BLOCK = 512
-
-
-def blocks(rows: Array, size: int = BLOCK) -> list[Array]:
-    return [rows[start : start + size] for start in range(0, max(len(rows), 1), size)]
+#: GPy's sums would lose a flat prior to rounding. Standardised runs have a mean within a few units of zero.
+TREND_VARIANCE = 4.0
+UNIT_NOISE = GPy.likelihoods.Gaussian(variance=1.0)
 
 
 @dataclass(frozen=True, eq=False)
-class Summary:
-    """q(v), by its natural parameters: its precision, and its precision times its mean."""
+class NaturalParameters:
+    """Of q(v): its precision, and its precision times its mean."""
 
     precision: Array
     shift: Array
@@ -42,11 +44,28 @@ class Summary:
     def mean(self) -> Array:
         return linalg.cho_solve((self.factor, True), self.shift)
 
-    def towards(self, other: "Summary", step: float) -> "Summary":
+    def towards(self, other: "NaturalParameters", step: float) -> "NaturalParameters":
         """A natural-gradient step, if `other` is the best q for some runs."""
-        return Summary(
+        return NaturalParameters(
             (1 - step) * self.precision + step * other.precision, (1 - step) * self.shift + step * other.shift
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Some runs, each divided by its noise, in the place of the kernel that GPy's inference asks for covariances."""
+
+    y: Array
+    #: Among u and the trend's coefficients; of the runs with those; and of each run.
+    among: Array
+    cross: Array
+    variances: Array
+
+    def K(self, Z: Array, X: Array | None = None) -> Array:
+        return self.among if X is None else self.cross.T
+
+    def Kdiag(self, X: Array) -> Array:
+        return self.variances
 
 
 class Bound:
@@ -56,73 +75,91 @@ class Bound:
     Where a method takes `rows`, they are sorted, and each counts `weight` times.
     """
 
-    def __init__(self, problem: LinearProblem, sites: Sites, parameters: Array) -> None:
-        self.problem, self.sites, self.parameters = problem, sites, parameters
+    def __init__(self, problem: LinearProblem, inducing: InducingPoints, parameters: Array) -> None:
+        self.problem, self.inducing, self.parameters = problem, inducing, parameters
         self.kernel, self.log_noise = np.split(parameters, [len(problem.covariance.prior)])
-        self.whitening = Whitening(problem.covariance, self.kernel, sites)
+        self.whitening = Whitening(problem.covariance, self.kernel, inducing)
         #: The trend functions of the levels that it covers.
-        self.trends = problem.basis(sites.levels).any(axis=0)
-        self.prior_precision = np.concatenate([np.ones(len(sites)), problem.trend_precision[self.trends]])
+        self.trends = problem.basis(inducing.x, inducing.levels).any(axis=0)
+        self.prior_precision = np.concatenate([np.ones(len(inducing)), problem.trend_precision[self.trends]])
 
     def features(self, x: Array, levels: Array) -> Array:
         """(m + trends, n): a, then the trend functions."""
-        return np.vstack([self.whitening(x, levels), self.problem.basis(levels)[:, self.trends].T])
+        return np.vstack([self.whitening(x, levels), self.problem.basis(x, levels)[:, self.trends].T])
 
-    def _noise(self, rows: Array) -> tuple[Array, Array]:
-        """The runs' noise variances, and their derivatives by the noise parameters."""
-        shares = self.problem.noise_shares(self.problem.training.levels[rows])
-        inferred = np.exp(2 * shares @ self.log_noise)
-        return self.problem.known_noise[rows] + inferred, 2 * inferred[:, None] * shares
+    def noise(self, rows: Array) -> tuple[Array, Array]:
+        """The runs' noise variances, and the part of them that is inferred."""
+        inferred = np.exp(2 * self.problem.noise.shares[rows] @ self.log_noise)
+        return np.nan_to_num(self.problem.noise.known[rows]) + inferred, inferred
 
-    def best_summary(self, rows: Array, weight: float = 1.0) -> Summary:
+    def best_q(self, rows: Array, weight: float = 1.0) -> NaturalParameters:
         training = self.problem.training
         precision, shift = np.asfortranarray(np.diag(self.prior_precision)), np.zeros(len(self.prior_precision))
-        for block in blocks(rows):
-            root = np.sqrt(weight / self._noise(block)[0])
+        for block in blocks(rows, len(shift), 2**19):
+            root = np.sqrt(weight / self.noise(block)[0])
             scaled = self.features(training.x[block], training.levels[block]) * root
             precision = linalg.blas.dsyrk(1.0, scaled.T, beta=1.0, c=precision, trans=1, lower=1, overwrite_c=1)
             shift += scaled @ (root * self.problem.y[block])
-        return Summary(precision + np.tril(precision, -1).T, shift)
+        return NaturalParameters(precision + np.tril(precision, -1).T, shift)
+
+    def value(self, rows: Array, best: NaturalParameters) -> float:
+        """Titsias's bound on any number of runs, from their `best_q`."""
+        training, noise = self.problem.training, self.noise(rows)[0]
+        pieces = map(training.rows, blocks(rows, len(self.inducing)))
+        unexplained = np.concatenate([self.whitening.unexplained(runs.x, runs.levels) for runs in pieces])
+        misfit = ((self.problem.y[rows] ** 2 + unexplained) / noise).sum() - best.shift @ best.mean
+        volume = np.log(2 * np.pi * noise).sum() + np.log(best.factor.diagonal() ** 2 / self.prior_precision).sum()
+        return -float(misfit + volume) / 2
 
     def collapsed(self, rows: Array) -> tuple[float, Array]:
-        """Titsias's bound and its gradient. At the best q, a change in q changes nothing to first order."""
-        return self.uncollapsed(rows, self.best_summary(rows))
-
-    def uncollapsed(self, rows: Array, summary: Summary, weight: float = 1.0) -> tuple[float, Array]:
-        """Hensman's bound, and its gradient by the parameters with q(v) held."""
-        training, count, factor = self.problem.training, len(self.sites), self.whitening.factor
-        spread = linalg.cho_solve((summary.factor, True), np.eye(len(summary.shift)))
-        value = np.log(np.sqrt(self.prior_precision) / summary.factor.diagonal()).sum() - 0.5 * (
-            self.prior_precision @ (spread.diagonal() + summary.mean**2) - len(spread)
+        """Titsias's bound and its gradient."""
+        batch = self._batch(rows)
+        # It reads only the sizes of X and Z. Given the factor, it adds no jitter of its own.
+        _, value, by = VarDTC().inference(
+            batch, batch.cross, batch.among, UNIT_NOISE, batch.y, Lm=np.linalg.cholesky(batch.among), psi1=batch.cross
         )
-        by_kernel, by_noise = np.zeros(len(self.kernel)), np.zeros(len(self.log_noise))
-        # Each block is stacked under the sites, which costs least when the two are of a size.
-        for block in blocks(rows, max(count, 128)):
-            x, levels = training.x[block], training.levels[block]
-            features, (noise, noise_slopes) = self.features(x, levels), self._noise(block)
-            whitened, spreading = features[:count], spread @ features
-            errors = self.problem.y[block] - summary.mean @ features
-            squares = errors**2 + (features * spreading).sum(axis=0) + self.whitening.unexplained(x, levels, whitened)
-            value -= weight / 2 * (np.log(2 * np.pi * noise) + squares / noise).sum()
-            by_noise += weight / 2 * ((squares - noise) / noise**2) @ noise_slopes
-            by_whitened = (np.outer(summary.mean[:count], errors) + whitened - spreading[:count]) * (weight / noise)
-            by_cross = linalg.solve_triangular(factor, by_whitened, lower=True, trans=1)
-            by_kernel += self._pullback(
-                x, levels, self._by_sites(by_whitened @ whitened.T), by_cross, -weight / 2 / noise
-            )
-        return float(value), np.concatenate([by_kernel, by_noise])
+        return self._chained(rows, batch, value.item(), by | {"dL_dy": -by["dL_dm"]}, 1.0)
 
-    def _by_sites(self, product: Array) -> Array:
-        """dL/dK_uu, from dL/dA A', through the Cholesky factorisation."""
-        inner = -(np.tril(product) + np.tril(product, -1).T) / 2
-        for _ in range(2):
-            inner = linalg.solve_triangular(self.whitening.factor, inner, lower=True, trans=1).T
-        inner[np.diag_indices(len(inner))] *= 1 + JITTER
-        return inner
-
-    def _pullback(self, x: Array, levels: Array, by_sites: Array, by_cross: Array, by_variance: Array) -> Array:
-        covariance, levels = self.problem.covariance, np.concatenate([self.sites.levels, levels])
-        _, pullback = covariance.differentiable(
-            self.kernel, np.vstack([self.sites.x, x]), levels, covariance.spans(levels)
+    def uncollapsed(self, rows: Array, q: NaturalParameters, weight: float = 1.0) -> tuple[float, Array]:
+        """Hensman's bound, and its gradient with q(u) held."""
+        batch, unwhiten = self._batch(rows), linalg.block_diag(self.whitening.factor, np.eye(self.trends.sum()))
+        root = unwhiten @ np.linalg.cholesky(linalg.cho_solve((q.factor, True), np.eye(len(q.shift))))
+        mean, flat = unwhiten @ q.mean[:, None], root[np.tril_indices(len(root))][:, None]
+        posterior, value, by = SVGP().inference(
+            mean, flat, batch, batch.cross, batch.among, UNIT_NOISE, batch.y, batch_scale=weight
         )
-        return pullback(np.block([[by_sites, by_cross / 2], [by_cross.T / 2, np.diag(by_variance)]]))
+        errors = batch.cross @ posterior.woodbury_vector - batch.y
+        return self._chained(rows, batch, value, by | {"dL_dKnm": by["dL_dKmn"].T, "dL_dy": weight * errors}, weight)
+
+    def _batch(self, rows: Array) -> Batch:
+        problem, runs, noise = self.problem, self.problem.training.rows(rows), self.noise(rows)[0]
+        basis = problem.basis(runs.x, runs.levels)[:, self.trends]
+        trend = np.minimum(1 / problem.trend_precision[self.trends], TREND_VARIANCE)
+        return Batch(
+            (problem.y[rows] / np.sqrt(noise))[:, None],
+            linalg.block_diag(self.whitening.factor @ self.whitening.factor.T, np.diag(trend)),
+            np.hstack([self.whitening.cross(runs.x, runs.levels).T, basis * trend]) / np.sqrt(noise)[:, None],
+            (self.whitening.variances(runs.x, runs.levels) + basis**2 @ trend) / noise,
+        )
+
+    def _chained(self, rows: Array, batch: Batch, value: float, by: dict, weight: float) -> tuple[float, Array]:
+        """From the bound of a batch and GPy's derivatives of it, that of the runs and its gradient."""
+        (noise, inferred), count = self.noise(rows), len(self.inducing)
+        by_cross, by_variance = by["dL_dKnm"], by["dL_dKdiag"]
+        by_log_std = -(by_cross * batch.cross).sum(axis=1) - 2 * by_variance * batch.variances
+        by_log_std -= (by["dL_dy"] * batch.y)[:, 0] + weight
+        by_noise = (by_log_std * inferred / noise) @ self.problem.noise.shares[rows]
+        by_among = by["dL_dKmm"][:count, :count] * (1 + JITTER * np.eye(count)) / len(rows)
+        by_cross, by_variance = by_cross[:, :count] / np.sqrt(noise)[:, None], by_variance / noise
+        by_kernel = sum(
+            self._pullback(rows[block], by_among * len(block), by_cross[block], by_variance[block])
+            for block in blocks(np.arange(len(rows)), 1, count)
+        )
+        return float(value - weight * np.log(noise).sum() / 2), np.append(by_kernel, by_noise)
+
+    def _pullback(self, rows: Array, by_among: Array, by_cross: Array, by_variance: Array) -> Array:
+        """The runs are stacked under the inducing points, which costs least when the two are of a size."""
+        runs, covariance = self.problem.training.rows(rows), self.problem.covariance
+        x, levels = np.vstack([self.inducing.x, runs.x]), np.append(self.inducing.levels, runs.levels)
+        _, pullback = covariance.differentiable(self.kernel, x, levels, covariance.spans(levels))
+        return pullback(np.block([[(by_among + by_among.T) / 2, by_cross.T / 2], [by_cross / 2, np.diag(by_variance)]]))

@@ -9,17 +9,16 @@ import numpy as np
 from scipy.linalg import lapack
 
 from mfbo.arrays import Array
-from mfbo.models.cokriging import thinned
-from mfbo.models.kriging import solve_lower
-from mfbo.models.linear_kernel import LinearCovariance
-from mfbo.models.training import Training
+from mfbo.gp.covariance import LinearCovariance
+from mfbo.gp.kriging import cholesky, solve_lower
+from mfbo.gp.training import Training, thinned
 
 #: Added to the diagonal of K_uu, relative to it. It is noise on u, so the bound stays a bound.
 JITTER = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class Sites:
+class InducingPoints:
     """Points, sorted by level."""
 
     x: Array
@@ -31,33 +30,35 @@ class Sites:
     @staticmethod
     def chosen(
         runs: Training, covariance: LinearCovariance, kernel: Array, most: int, rng: np.random.Generator
-    ) -> "Sites":
+    ) -> "InducingPoints":
         """`most` of the runs and the first of each level; fewer if those leave no variance at the others."""
         pool = runs.rows(thinned(runs.levels, most + min(most, 1000), rng))
         matrix = covariance.matrix(kernel, pool.x, pool.levels, pool.x, pool.levels)
         _, pivots, rank, _ = lapack.dpstrf(matrix.T, tol=JITTER * matrix.diagonal().max(), lower=1, overwrite_a=1)
         # Every level needs one, for its trend to be among the variables that are summarised.
         rows = np.union1d(pivots[: min(rank, most)] - 1, np.unique(np.ceil(pool.levels), return_index=True)[1])
-        return Sites(pool.x[rows], pool.levels[rows])
+        return InducingPoints(pool.x[rows], pool.levels[rows])
 
 
 class Whitening:
     """The map from a point to a = L⁻¹ k_u(x), so that E[f(x) | u] = a'v, at fixed parameters."""
 
-    def __init__(self, covariance: LinearCovariance, kernel: Array, sites: Sites) -> None:
-        self.covariance, self.kernel, self.sites = covariance, kernel, sites
-        matrix = self.cross(sites.x, sites.levels)
-        matrix[np.diag_indices(len(sites))] *= 1 + JITTER
-        self.factor = np.asfortranarray(np.linalg.cholesky(matrix))
+    def __init__(self, covariance: LinearCovariance, kernel: Array, inducing: InducingPoints) -> None:
+        self.covariance, self.kernel, self.inducing = covariance, kernel, inducing
+        self.factor = cholesky(self.cross(inducing.x, inducing.levels), least=JITTER)[0]
 
     def cross(self, x: Array, levels: Array) -> Array:
-        return self.covariance.matrix(self.kernel, self.sites.x, self.sites.levels, x, levels)
+        return self.covariance.matrix(self.kernel, self.inducing.x, self.inducing.levels, x, levels)
 
     def __call__(self, x: Array, levels: Array) -> Array:
         """(m, n)"""
         return solve_lower(self.factor, self.cross(x, levels))
 
-    def unexplained(self, x: Array, levels: Array, whitened: Array) -> Array:
+    def variances(self, x: Array, levels: Array) -> Array:
+        """(n,) var[f(x)]"""
+        weights = self.covariance.weights(self.kernel, levels)
+        return (weights**2 * self.covariance.latent_variances(self.kernel, x)).sum(axis=1)
+
+    def unexplained(self, x: Array, levels: Array) -> Array:
         """(n,) var[f(x) | u]"""
-        prior = self.covariance.weights(self.kernel, levels) ** 2 * self.covariance.latent_variances(self.kernel, x)
-        return prior.sum(axis=1) - np.einsum("mn,mn->n", whitened, whitened)
+        return self.variances(x, levels) - (self(x, levels) ** 2).sum(axis=0)

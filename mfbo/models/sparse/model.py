@@ -1,5 +1,7 @@
-"""Sparse variational co-kriging: the model of `CoKriging`, with its crowded levels summarised by inducing points.
+"""Sparse variational co-kriging: the model of `CoKriging`, with its fullest levels summarised by inducing points.
 
+With inducing values u, f(x) | runs has the mean k_u' K_uu⁻¹ E[u] and the covariance k - k_u' K_uu⁻¹ (K_uu - cov[u])
+K_uu⁻¹ k_u. Titsias (2009), "Variational learning of inducing variables in sparse Gaussian processes".
 Time is O(n m²) and memory O(n + m²), for n runs and m inducing points.
 """
 
@@ -12,25 +14,26 @@ import numpy as np
 from mfbo import checks
 from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities
+from mfbo.gp.fitting import find_modes
+from mfbo.gp.limits import check_dense
+from mfbo.gp.posterior import Posterior
+from mfbo.gp.problem import LinearProblem
+from mfbo.gp.scaling import Scaling
+from mfbo.gp.training import Training
+from mfbo.models.autoregressive import CoKriging
 from mfbo.models.base import Fit, ScalarModel, State
-from mfbo.models.cokriging import CoKriging
-from mfbo.models.limits import check_dense
-from mfbo.models.linear_gp import LinearProblem
-from mfbo.models.posterior import Posterior
-from mfbo.models.scaling import Scaling
 from mfbo.models.sparse import learning
 from mfbo.models.sparse.bound import Bound
-from mfbo.models.sparse.inducing import Sites
-from mfbo.models.sparse.nearby import Detail, learn_detail
-from mfbo.models.sparse.posterior import Crowd, Learner, SparsePosterior
-from mfbo.models.training import Training
+from mfbo.models.sparse.inducing import InducingPoints
+from mfbo.models.sparse.neighbours import Detail, learn_detail
+from mfbo.models.sparse.posterior import Learner, SparsePosterior, SummarisedLevels
 from mfbo.space import Space
 
 logger = logging.getLogger(__name__)
 
 #: The levels with the fewest runs are kept exactly, up to this many runs in all.
 EXACT_RUNS = 1000
-#: A warm start keeps its inducing points and the crowded levels' hyperparameters until the runs grow by this factor.
+#: A warm start keeps its inducing points and the summarised levels' hyperparameters until the runs grow by this factor.
 GROWTH = 1.25
 
 
@@ -42,10 +45,10 @@ class SparseCoKriging(ScalarModel):
     kernels
         As for `CoKriging`. "auto" is "matern52", with "rbf" for the part that all levels share if that is likelier.
     inducing
-        About how many inducing points, at most. With no more crowded runs than this, the model is `CoKriging` itself.
+        About how many inducing points, at most. With no more runs to summarise, the model is `CoKriging` itself.
     batch
-        If given, the hyperparameters climb Hensman's bound on minibatches of this many runs, drawn from all of them.
-        Otherwise they climb Titsias's bound on a few thousand, where it is tight. Either way every run enters the
+        If given, the hyperparameters maximise Hensman's bound on minibatches of this many runs, drawn from all of them.
+        Otherwise they maximise Titsias's bound on a few thousand, where it is tight. Either way every run enters the
         posterior.
     steps
         How many minibatches, with `batch`.
@@ -74,52 +77,55 @@ class SparseCoKriging(ScalarModel):
     def restore(self, training: Training, state: State) -> Fit:
         return _with_notes(super().restore(training, state))
 
-    def _problems(self, training: Training, scaling: Scaling) -> list[LinearProblem]:
-        problem = self.exact.problem(training, scaling)
-        smooth = CoKriging(["rbf"] + ["matern52"] * (len(problem.covariance.latents) - 1))
-        return [problem, smooth.problem(training, scaling)] if self.automatic else [problem]
+    def _problems(self, training: Training, scaling: Scaling) -> dict[str, LinearProblem]:
+        problems = self.exact.problems(training, scaling)
+        if self.automatic:
+            discrepancies = ["matern52"] * (len(problems["matern52"].covariance.latents) - 1)
+            problems["rbf"] = CoKriging(["rbf", *discrepancies]).problem(training, scaling)
+        return problems
 
     def fit_output(self, training: Training, rng: np.random.Generator, start: State | None) -> Posterior:
-        if len(crowded(training.levels)) <= self.inducing:
+        if len(summarised_rows(training.levels)) <= self.inducing:
             return self.exact.fit_output(training, rng, start)
         return self.summarise(training, rng, start)
 
     def summarise(self, training: Training, rng: np.random.Generator, start: State | None) -> SparsePosterior:
-        rows, problems = crowded(training.levels), self._problems(training, Scaling.of(training))
+        rows, problems = summarised_rows(training.levels), self._problems(training, Scaling.of(training))
         if start is not None and _still_serves(start, problems):
-            crowd = _restored(problems[start["origin"]["form"]], start)
+            summarised = _restored(problems[start["origin"]["kernel"]], start)
             return SparsePosterior(
-                crowd, learning.given_crowd(crowd, np.array(start["sparse"]), 1, rng), start["origin"]
+                summarised, learning.given_summary(summarised, np.array(start["sparse"]), 1, rng), start["origin"]
             )
-        problem, guess = learning.first_guess(problems, rng)
-        parameters = self._climbed(problem, rows, guess, rng)
-        sites = _sites(problem, rows, parameters, self.inducing, rng)
-        bound = Bound(problem, sites, learning.with_nugget(problem, rows, sites, parameters, rng))
-        summary = bound.best_summary(rows)
-        if learning.is_tight(problem, rows, parameters, bound.parameters):
-            bound, summary = learning.widened(bound, summary)
+        mode = find_modes(problems, rng, restarts=2)[0]
+        problem, parameters = mode.problem, self._refined(mode.problem, rows, mode.parameters, rng)
+        bound = learning.with_nugget(
+            problem, rows, _inducing(problem, rows, parameters, self.inducing, rng), parameters, rng
+        )
+        q = bound.best_q(rows)
+        if learning.is_tight(bound, rows, parameters):
+            bound, q = learning.widened(bound, q)
             parameters[: len(bound.kernel)] = bound.kernel
-        crowd = Crowd(bound, rows, summary, _learner(training, rng))
-        for level, nearby in crowd.details.items():
+        summarised = SummarisedLevels(bound, rows, q, _learner(training, rng))
+        for level, local in summarised.details.items():
             # Near neighbours tell noise from detail, which a scattered subset cannot.
             if level == int(level):
-                detail = nearby.detail
+                detail = local.detail
                 parameters[len(bound.kernel) + int(level)] = np.log(detail.noise_ratio * detail.variance) / 2
-        parameters, origin = problem.prior.clip(parameters), {"form": problems.index(problem), "runs": len(training)}
-        posterior = SparsePosterior(crowd, learning.given_crowd(crowd, parameters, 3, rng), origin)
+        parameters, origin = problem.prior.clip(parameters), {"kernel": mode.kernel, "runs": len(training)}
+        posterior = SparsePosterior(summarised, learning.given_summary(summarised, parameters, 3, rng), origin)
         logger.info(_note(posterior))
         return posterior
 
-    def _climbed(self, problem: LinearProblem, rows: Array, guess: Array, rng: np.random.Generator) -> Array:
-        sites = _sites(problem, rows, guess, min(self.inducing, learning.CLIMB_SITES), rng)
-        start = learning.with_nugget(problem, rows, sites, guess, rng)
+    def _refined(self, problem: LinearProblem, rows: Array, first: Array, rng: np.random.Generator) -> Array:
+        inducing = _inducing(problem, rows, first, min(self.inducing, learning.SEARCH_INDUCING), rng)
+        start = learning.with_nugget(problem, rows, inducing, first, rng)
         if self.batch is not None:
-            climbed = learning.climb_in_batches(problem, rows, sites, start, self.batch, self.steps, rng)
-        elif learning.is_tight(problem, rows, guess, start):
-            climbed = learning.climb_collapsed(problem, rows, sites, start, rng)
+            refined = learning.maximise_in_batches(start, rows, self.batch, self.steps, rng)
+        elif learning.is_tight(start, rows, first):
+            refined = learning.maximise_collapsed(start, rows, rng)
         else:
-            return guess
-        return learning.recalibrated(problem, sites, guess, climbed, rng)
+            return first
+        return learning.recalibrated(problem, inducing, first, refined, rng)
 
     def restore_output(self, training: Training, state: State) -> Posterior:
         if "sparse" not in state:
@@ -127,20 +133,22 @@ class SparseCoKriging(ScalarModel):
         return self.restore_summary(training, state)
 
     def restore_summary(self, training: Training, state: State) -> SparsePosterior:
-        problem = self._problems(training, Scaling.from_description(state["scaling"]))[state["origin"]["form"]]
+        problem = self._problems(training, Scaling.from_description(state["scaling"]))[state["origin"]["kernel"]]
         return SparsePosterior(_restored(problem, state), np.array(state["sparse"]), state["origin"])
 
 
-def crowded(levels: Array) -> Array:
+def summarised_rows(levels: Array) -> Array:
     """The rows to summarise: those of the level with the most runs, and of any others that will not fit exactly."""
     distinct, counts = np.unique(levels, return_counts=True)
     order = np.lexsort((-distinct, counts))[:-1]
     return np.flatnonzero(~np.isin(levels, distinct[order[np.cumsum(counts[order]) <= EXACT_RUNS]]))
 
 
-def _sites(problem: LinearProblem, rows: Array, parameters: Array, most: int, rng: np.random.Generator) -> Sites:
+def _inducing(
+    problem: LinearProblem, rows: Array, parameters: Array, most: int, rng: np.random.Generator
+) -> InducingPoints:
     kernel = parameters[: len(problem.covariance.prior)]
-    return Sites.chosen(problem.training.rows(rows), problem.covariance, kernel, most, rng)
+    return InducingPoints.chosen(problem.training.rows(rows), problem.covariance, kernel, most, rng)
 
 
 def _learner(training: Training, rng: np.random.Generator) -> Learner:
@@ -148,11 +156,13 @@ def _learner(training: Training, rng: np.random.Generator) -> Learner:
     return lambda level, residuals, stretch: learn_detail(residuals, stretch, level in noisy, rng)
 
 
-def _still_serves(start: State, problems: list[LinearProblem]) -> bool:
-    training = problems[0].training
+def _still_serves(start: State, problems: dict[str, LinearProblem]) -> bool:
+    problem = next(iter(problems.values()))
+    training = problem.training
     return bool(
-        len(start.get("sparse", ())) == len(problems[0].prior)
-        and start["origin"]["form"] < len(problems)
+        "origin" in start
+        and len(start.get("sparse", ())) == len(problem.prior)
+        and start["origin"].get("kernel") in problems
         and np.shape(start["inducing_x"])[1] == training.x.shape[1]
         and 1 / GROWTH <= len(training) / start["origin"]["runs"] <= GROWTH
         and np.isin(start["inducing_levels"], training.levels).all()
@@ -160,19 +170,20 @@ def _still_serves(start: State, problems: list[LinearProblem]) -> bool:
     )
 
 
-def _restored(problem: LinearProblem, state: State) -> Crowd:
-    sites = Sites(np.array(state["inducing_x"]), np.array(state["inducing_levels"]))
-    bound = Bound(problem, sites, np.array(state["sparse"][: len(problem.covariance.prior)] + state["log_nugget"]))
+def _restored(problem: LinearProblem, state: State) -> SummarisedLevels:
+    inducing = InducingPoints(np.array(state["inducing_x"]), np.array(state["inducing_levels"]))
+    bound = Bound(problem, inducing, np.array(state["sparse"][: len(problem.covariance.prior)] + state["log_nugget"]))
     details = {level: Detail(**detail) for level, detail in state["details"]}
     rows = np.flatnonzero(np.isin(problem.training.levels, state["summarised"]))
-    check_dense(len(problem.training) - len(rows), "SparseCoKriging", "Fit it afresh.", "runs at uncrowded levels")
-    return Crowd(bound, rows, bound.best_summary(rows), lambda level, *_: details.get(level))
+    check_dense(len(problem.training) - len(rows), "SparseCoKriging", "Fit it afresh.", "runs that are kept exactly")
+    return SummarisedLevels(bound, rows, bound.best_q(rows), lambda level, *_: details.get(level))
 
 
 def _note(posterior: SparsePosterior) -> str:
-    crowd, exact = posterior.crowd, len(posterior.exact)
+    runs, exact = len(posterior.summarised.rows), len(posterior.exact)
+    inducing = len(posterior.summarised.bound.inducing)
     return (
-        f"Sparse model: {len(crowd.rows):,} runs are summarised by {len(crowd.bound.sites):,} inducing points, "
+        f"Sparse model: {runs:,} runs are summarised by {inducing:,} inducing points, "
         + (f"and {exact:,} are kept exactly, " if exact else "")
         + "since an exact model's time grows with the cube of the runs."
     )

@@ -125,7 +125,7 @@ def test_a_state_restores_a_fit_forgets_dropped_runs_and_starts_the_next(runs, c
 
 def test_a_crowded_cheap_level_is_fitted_by_itself_and_many_upper_runs_in_stages(runs, monkeypatch):
     monkeypatch.setattr(model, "SETTLED_RUNS", 30)
-    monkeypatch.setattr(model, "SEARCH_RUNS", 10)
+    monkeypatch.setattr(model, "RESTART_RUNS", 10)
     training, test = runs((80, 20)), runs((0, 30))
     fit = fitted(training)
     assert fit.state["outputs"][0]["settled"] is not None

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import mfbo
+from mfbo.gp.exact import LinearPosterior
+from mfbo.gp.scaling import Scaling
 from mfbo.models import CoKriging, SparseCoKriging, routing
-from mfbo.models.linear_gp import LinearPosterior
-from mfbo.models.scaling import Scaling
 from mfbo.models.sparse import learning, model
 from mfbo.models.sparse.bound import Bound
-from mfbo.models.sparse.inducing import Sites
-from mfbo.models.sparse.posterior import Crowd, SparsePosterior
+from mfbo.models.sparse.inducing import InducingPoints
+from mfbo.models.sparse.posterior import SparsePosterior, SummarisedLevels
 
 POINTS = np.random.default_rng(1).random((300, 2))
 
@@ -20,8 +20,9 @@ POINTS = np.random.default_rng(1).random((300, 2))
 @pytest.fixture(autouse=True)
 def small(monkeypatch):
     monkeypatch.setattr(model, "EXACT_RUNS", 30)
+    monkeypatch.setattr("mfbo.gp.fitting.SEARCH_RUNS", 80)
     monkeypatch.setattr(learning, "SEARCH_RUNS", 80)
-    monkeypatch.setattr("mfbo.models.sparse.nearby.TRIALS", 64)
+    monkeypatch.setattr("mfbo.models.sparse.neighbours.TRIALS", 64)
 
 
 def fitted(training, start=None, **settings):
@@ -29,13 +30,13 @@ def fitted(training, start=None, **settings):
 
 
 @pytest.mark.parametrize("kind", ["chain", "star", "continuous"])
-def test_with_every_crowded_run_inducing_it_is_the_exact_posterior(runs, kind):
+def test_with_every_summarised_run_inducing_it_is_the_exact_posterior(runs, kind):
     training = runs((30, 6), 0.05, kind)
     problem = CoKriging().problem(training, Scaling.of(training))
     parameters = np.append(problem.covariance.prior.centre, np.log([0.1, 0.05]))
-    bound = Bound(problem, Sites(training.x[:30], training.levels[:30]), parameters)
+    bound = Bound(problem, InducingPoints(training.x[:30], training.levels[:30]), parameters)
     rows = np.arange(30)
-    sparse = SparsePosterior(Crowd(bound, rows, bound.best_summary(rows), lambda *_: None), parameters, {})
+    sparse = SparsePosterior(SummarisedLevels(bound, rows, bound.best_q(rows), lambda *_: None), parameters, {})
     exact = LinearPosterior(problem, parameters)
     for ours, theirs in zip(sparse.joint(POINTS, [0, 1]), exact.joint(POINTS, [0, 1]), strict=True):
         assert ours == pytest.approx(theirs, abs=1e-5 * np.abs(theirs).max())
@@ -101,13 +102,26 @@ def test_all_the_runs_correct_a_variance_that_is_too_small(runs, factor):
     training, rng = runs((1500,)), np.random.default_rng(0)
     problem = CoKriging("matern52").problem(training, Scaling(np.zeros(1), np.ones(1), np.ones(1, bool)))
     rows, parameters = np.arange(1500), np.array([0, -1.5, -1.5, 0.0])
-    sites = Sites(training.x[:200], training.levels[:200])
-    features = Bound(problem, sites, parameters).whitening(training.x, training.levels)
+    inducing = InducingPoints(training.x[:200], training.levels[:200])
+    features = Bound(problem, inducing, parameters).whitening(training.x, training.levels)
     y = np.sqrt(factor) * rng.normal(size=200) @ features + rng.normal(size=1500)
-    bound = Bound(replace(problem, training=replace(training, y=y[:, None])), sites, parameters)
-    wider, summary = learning.widened(bound, bound.best_summary(rows))
+    bound = Bound(replace(problem, training=replace(training, y=y[:, None])), inducing, parameters)
+    wider, q = learning.widened(bound, bound.best_q(rows))
     assert np.exp(2 * wider.parameters[0]) == pytest.approx(factor, rel=0.5)
-    assert summary.mean == pytest.approx(wider.best_summary(rows).mean, abs=1e-6)
+    assert q.mean == pytest.approx(wider.best_q(rows).mean, abs=1e-6)
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.1])
+def test_its_gpy_model_is_whole_and_predicts_alike(runs, noise):
+    posterior = fitted(runs((800, 10), noise), inducing=60).outputs[0]
+    gp, points = posterior.gp, np.column_stack([POINTS, np.ones(len(POINTS))])
+    (mean, variance), (offset, scale) = gp.predict_noiseless(points), posterior.problem.scaling.at(1)
+    assert (((posterior.mean(POINTS, 1) - offset) / scale - mean[:, 0]) ** 2 < 4 * variance[:, 0]).mean() > 0.95
+    cheap = points[:1] * [1, 1, 0]
+    added = gp.predict(cheap)[1] - gp.predict_noiseless(cheap)[1]
+    assert added.item() * posterior.problem.scaling.scales[0] ** 2 == pytest.approx(
+        posterior.noise_variance(0), rel=1e-3
+    )
 
 
 def test_a_warm_start_keeps_the_inducing_points_and_learns_a_new_run(runs):

@@ -12,8 +12,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from mfbo.arrays import Array
-from mfbo.models.latents import correlation, squared_distances
-from mfbo.models.sparse.bound import blocks
+from mfbo.gp.kernels import correlation, squared_distances
 
 MOST_NEIGHBOURS = 96
 #: Settings are chosen by how well they predict this many runs, each left out in turn, from fewer neighbours.
@@ -23,8 +22,8 @@ TRIAL_NEIGHBOURS = 40
 REACHES = (0.3, 0.6, 1.2, 2.5, 5.0, 10.0)
 #: Noise variances to try, as shares of the detail's.
 NOISE_RATIOS = (1e-10, 1e-7, 1e-5, 1e-4, 1e-3, 0.01, 0.1, 0.5, 2.0, 8.0)
-#: The gain in log density that shows that there is any detail, or any noise.
-EVIDENCE = 3.0
+#: The log prior odds against there being any detail, and against any noise.
+LOG_ODDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class Residuals:
     known_noise: Array
 
 
-class Nearby:
+class LocalKriging:
     def __init__(self, residuals: Residuals, detail: Detail) -> None:
         self.residuals, self.detail, known = residuals.values, detail, residuals.known_noise
         self.tree = KDTree(residuals.x * detail.stretch, leafsize=32, balanced_tree=False)
@@ -86,7 +85,7 @@ class Nearby:
         return np.array([mean, np.maximum(squares / rows.shape[1], 1e-30), np.maximum(1 - explained, 1e-14)])
 
     def predict(self, x: Array) -> Array:
-        scaled = blocks(x * self.detail.stretch, 8)
+        scaled = _pieces(x * self.detail.stretch)
         return np.hstack([self.krige(*self.around(block, self.count), self.detail) for block in scaled])
 
     def error_correlation(self, x: Array, other_x: Array) -> Array:
@@ -95,28 +94,33 @@ class Nearby:
         return correlation("matern52", squared_distances((x - 0.5) * stretch, (other_x - 0.5) * stretch))[0]
 
 
-class Trial:
+class LeftOutRuns:
     """Some runs, each to be predicted from the `most` nearest others."""
 
-    def __init__(self, nearby: Nearby, rows: Array, most: int) -> None:
-        self.nearby, self.rows, count = nearby, rows, min(most, nearby.count)
-        self.rounds = [nearby.around(nearby.tree.data[block], count, block) for block in blocks(rows, 16)]
+    def __init__(self, local: LocalKriging, rows: Array, most: int) -> None:
+        self.local, self.rows, count = local, rows, min(most, local.count)
+        self.rounds = [local.around(local.tree.data[block], count, block) for block in _pieces(rows)]
         self.typical = float(np.sqrt(np.median(np.concatenate([edge for _, _, edge in self.rounds]))))
         nearest = np.concatenate([squared[:, -1, 0] for _, squared, _ in self.rounds])
         self.spacing = float(np.sqrt(np.median(nearest[nearest > 0]))) if nearest.any() else 1.0
 
     def scored(self, detail: Detail) -> tuple[float, Detail]:
         """Their log density, and `detail` with the variance that suits their errors."""
-        means, variances, shares = np.hstack([self.nearby.krige(*own, detail) for own in self.rounds])
-        errors = self.nearby.residuals[self.rows] - means
-        expected = variances * (shares + detail.noise_ratio * self.nearby.noise[self.rows])
+        means, variances, shares = np.hstack([self.local.krige(*own, detail) for own in self.rounds])
+        errors = self.local.residuals[self.rows] - means
+        expected = variances * (shares + detail.noise_ratio * self.local.noise[self.rows])
         calibration = float(np.mean(errors**2 / expected)) + 1e-30
         found = replace(detail, variance=calibration * variances.mean(), calibration=calibration, spacing=self.spacing)
         return _log_density(errors, expected), found
 
 
+def _pieces(rows: Array) -> list[Array]:
+    """Few enough that their neighbourhoods' matrices stay in cache."""
+    return np.array_split(rows, 1 + len(rows) // 12)
+
+
 def _log_density(errors: Array, shares: Array) -> float:
-    """Up to a constant, under Laplace's law at its best scale: a few runs on a peak must not decide for all."""
+    """Up to a constant, as Laplace errors at their best scale: a few runs on a peak must not decide for all."""
     return float(-np.log(np.sqrt(shares) * np.mean(np.abs(errors) / np.sqrt(shares)) + 1e-30).sum())
 
 
@@ -127,18 +131,21 @@ def learn_detail(residuals: Residuals, stretch: Array, noisy: bool, rng: np.rand
     """
     rows, ratios = rng.permutation(len(residuals.x))[:TRIALS], NOISE_RATIOS if noisy else NOISE_RATIOS[:1]
     powers = (0.5, 1.0, 0.0)
-    trials = [Trial(Nearby(residuals, Detail((stretch**power).tolist())), rows, TRIAL_NEIGHBOURS) for power in powers]
+    trials = [
+        LeftOutRuns(LocalKriging(residuals, Detail((stretch**power).tolist())), rows, TRIAL_NEIGHBOURS)
+        for power in powers
+    ]
 
     @cache
-    def scored(trial: Trial, reach: float, ratio: float) -> tuple[float, Detail]:
-        score, detail = trial.scored(replace(trial.nearby.detail, lengthscale=reach * trial.typical, noise_ratio=ratio))
-        return score + EVIDENCE * (ratio == ratios[0]), detail
+    def scored(trial: LeftOutRuns, reach: float, ratio: float) -> tuple[float, Detail]:
+        score, detail = trial.scored(replace(trial.local.detail, lengthscale=reach * trial.typical, noise_ratio=ratio))
+        return score + LOG_ODDS * (ratio == ratios[0]), detail
 
     trial, reach = trials[0], 1.2
     for _ in range(2):
         ratio = ratios[np.argmax([scored(trial, reach, other)[0] for other in ratios])]
         trial = trials[np.argmax([scored(other, reach, ratio)[0] for other in trials])]
         reach = REACHES[np.argmax([scored(trial, other, ratio)[0] for other in REACHES])]
-    score, detail = Trial(trial.nearby, rows, MOST_NEIGHBOURS).scored(scored(trial, reach, ratio)[1])
-    only_noise = _log_density(residuals.values[rows], trial.nearby.noise[rows])
-    return detail if not noisy or score > only_noise + EVIDENCE else None
+    score, detail = LeftOutRuns(trial.local, rows, MOST_NEIGHBOURS).scored(scored(trial, reach, ratio)[1])
+    only_noise = _log_density(residuals.values[rows], trial.local.noise[rows])
+    return detail if not noisy or score > only_noise + LOG_ODDS else None
