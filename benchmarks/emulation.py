@@ -71,8 +71,9 @@ def accuracy(contestants: list[str], cases: list[Case], seeds: int) -> None:
 
 def kronecker_speed() -> None:
     import mfbo
+    from mfbo.gp.exact import LinearPosterior
+    from mfbo.gp.problem import LinearProblem
     from mfbo.models.coregionalized import kronecker
-    from mfbo.models.linear_gp import LinearPosterior
 
     rng = np.random.default_rng(0)
     x, new = rng.random((2, 300, 3))
@@ -82,8 +83,8 @@ def kronecker_speed() -> None:
     problem, parameters = emulator.fit.outputs[0].whole.problem, np.array(emulator.fit.state["parameters"])
     tasks = {
         "likelihood and gradient": [
-            lambda: np.hstack(kronecker.log_likelihood(problem, parameters)),
             lambda: np.hstack(problem.log_likelihood(parameters)),
+            lambda: np.hstack(LinearProblem.log_likelihood(problem, parameters)),
         ],
         "factorise and predict": [
             lambda kind=kind: np.hstack([part.ravel() for part in kind(problem, parameters).joint(new, range(8))])

@@ -30,10 +30,6 @@ class LinearCovariance:
         self.mixing, *self.slices = (slice(end - len(prior), end) for end, prior in zip(ends, priors, strict=True))
         self._spans: tuple[bytes, list[slice]] | None = None
 
-    @property
-    def parts(self) -> list[slice]:  # TEMPORARY
-        return self.slices
-
     def weights(self, parameters: Array, levels: Any) -> Array:
         return self.loading.weights(parameters[self.mixing], np.asarray(levels, dtype=float))
 

@@ -57,12 +57,6 @@ class Posterior(ABC):
         """(components or 1, 1): a value of the target on the scale of `components`, which may be warped."""
         return np.full((1, 1), value)
 
-    def parts(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:  # TEMPORARY
-        return self.components(x, levels)
-
-    def in_parts(self, value: float) -> Array:  # TEMPORARY
-        return self.warped(value)
-
     def linked(self, anchors: Array, level: float) -> Linked:
         """`joint`, together with each level's covariance (m, n) with `level` at the same `anchors` each time."""
         return lambda x, levels: (*self.joint(x, levels), [self.covariance(anchors, level, x, at) for at in levels])

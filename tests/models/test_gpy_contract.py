@@ -47,6 +47,8 @@ def searched():
 SCALAR = ["Automatic", "CoKriging", "RecursiveCoKriging", "NARGP", "Coregionalized"]
 EMULATORS = {name: fitted(getattr(models, name)(), pair(wave)) for name in SCALAR} | {
     "SparseCoKriging": fitted(models.SparseCoKriging(inducing=12), pair(wave)),
+    "DeepGP": fitted(models.DeepGP(steps=10), pair(wave)),
+    "composite": fitted(models.DeepGP(steps=10), mfbo.Data.from_arrays([LOW], [scattered(wave(LOW))])),
     "Kronecker": fitted(models.Coregionalized(shared=True), mfbo.Data.from_arrays([LOW], [scattered(slopes(LOW))])),
     "GradientEnhanced": fitted(None, mfbo.Data.from_arrays([HIGH], [wave(HIGH)], gradient=[scattered(slopes(HIGH))])),
     "DivergenceFree": fitted(models.DivergenceFree(), pair(swirl)),
@@ -86,7 +88,7 @@ def near_its_runs(gp):
 
 def test_every_model_with_a_gp_is_here():
     abstract = {"Fit", "Model", "ScalarModel", "Posterior", "Training"}
-    assert set(models.__all__) - abstract - set(EMULATORS) == {"DeepGP"}
+    assert set(models.__all__) - abstract <= set(EMULATORS)
 
 
 def test_predictions_quantiles_and_draws_agree(gps):

@@ -66,7 +66,7 @@ class Layers:
         return low, high
 
     def _along(self, along: str | None, points: int) -> tuple[list[str], list[Array]]:
-        """StandardDraws as one input crosses its range, with the others in the middle of theirs."""
+        """Draws as one input crosses its range, with the others in the middle of theirs."""
         name = self.space.names[0] if along is None else checks.one_of("along", along, self.space.names)
         unit, column = np.full((points, self.space.dim), 0.5), self.space.names.index(name)
         unit[:, column] = np.linspace(1e-6, 1 - 1e-6, points)

@@ -27,6 +27,17 @@ NATURAL_STEP = 0.3
 WIDENINGS, UNRESOLVED = 2 ** np.arange(0, 6.1, 0.25), 10.0
 
 
+class SmoothProblem(LinearProblem):
+    """With a squared exponential, whose likelihood of many runs without noise is too steep to start a search on."""
+
+    def restart(self, attempt: int, rng: np.random.Generator) -> Array:
+        """The prior's centre, and then that with noise, which flattens it."""
+        start = self.prior.centre.copy()
+        if attempt:
+            start[len(self.covariance.prior) :] = np.log(0.1)
+        return start
+
+
 def with_nugget(
     problem: LinearProblem, rows: Array, inducing: InducingPoints, parameters: Array, rng: np.random.Generator
 ) -> Bound:

@@ -81,7 +81,8 @@ class SparseCoKriging(ScalarModel):
         problems = self.exact.problems(training, scaling)
         if self.automatic:
             discrepancies = ["matern52"] * (len(problems["matern52"].covariance.latents) - 1)
-            problems["rbf"] = CoKriging(["rbf", *discrepancies]).problem(training, scaling)
+            smooth = CoKriging(["rbf", *discrepancies]).problem(training, scaling)
+            problems = {"rbf": learning.SmoothProblem(training, smooth.covariance, scaling)} | problems
         return problems
 
     def fit_output(self, training: Training, rng: np.random.Generator, start: State | None) -> Posterior:

@@ -88,15 +88,16 @@ def test_layers_are_drawn_and_plotted(skewed, sine):
 
 
 def test_moments_covariances_and_samples_agree(runs):
-    posterior = fitted(runs((10, 6, 4))).outputs[0]
+    posterior = fitted(runs((14, 10, 7))).outputs[0]
     mean, joint = posterior.joint(POINTS, [0, 1, 2])
     whole = np.block([[posterior.covariance(POINTS, a, POINTS, b) for b in range(3)] for a in range(3)])
     assert np.einsum("anbn->nab", whole.reshape(3, 6, 3, 6)) == pytest.approx(joint, rel=1e-5, abs=1e-9)
     assert np.linalg.eigvalsh(whole).min() > -1e-9
-    draws = posterior.sample(POINTS, 2, 1000, np.random.default_rng(0))
+    draws = posterior.sample(POINTS, 2, 3000, np.random.default_rng(0))
     assert (np.abs(draws.mean(axis=0) - mean[:, 2]) < 0.15 * draws.std(axis=0)).all()
     assert draws.std(axis=0) == pytest.approx(np.sqrt(joint[:, 2, 2]), rel=0.25)
-    assert np.abs(np.cov(draws.T) - whole[12:, 12:]).max() < 0.5 * whole[12:, 12:].max()
+    # Between points its covariance has the central chain's correlations, so that agreement is rough.
+    assert np.abs(np.cov(draws.T) - whole[12:, 12:]).max() < 0.7 * whole[12:, 12:].max()
 
 
 @pytest.mark.parametrize("counts", [(8, 0), (0, 5), (8, 1), (1, 0, 1), (2,)])

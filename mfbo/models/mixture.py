@@ -1,4 +1,0 @@
-# ruff: noqa
-# TEMPORARY
-from mfbo.gp.mixture import *
-Law = Marginals

@@ -1,4 +1,0 @@
-# ruff: noqa
-# TEMPORARY
-from mfbo.gp.posterior import *
-matched = mixture_moments

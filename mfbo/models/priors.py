@@ -1,4 +1,0 @@
-# ruff: noqa
-# TEMPORARY
-from mfbo.gp.priors import *
-from mfbo.gp.fitting import most_probable, LogLikelihood
