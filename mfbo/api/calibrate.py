@@ -40,6 +40,11 @@ def calibrate(
         See `mfbo.tasks.Calibrate`.
     options
         See `Loop` and `Loop.run`.
+
+    Returns
+    -------
+    CalibrationResult
+        The posterior's `samples`, with their `summary`, `interval` and `warnings`.
     """
     task = Calibrate(
         observed,

@@ -1,5 +1,6 @@
 """Learn an emulator by choosing the runs that teach it most."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from mfbo.api.options import Options, run_task
@@ -11,9 +12,9 @@ def emulate(
     space: Any,
     *,
     budget: float,
-    outputs: Any = None,
-    accuracy: Any = None,
-    relative_accuracy: Any = None,
+    outputs: str | Sequence[str] | None = None,
+    accuracy: float | Mapping[str, float] | None = None,
+    relative_accuracy: float | Mapping[str, float] | None = None,
     input_constraints: Any = None,
     **options: Unpack[Options],
 ) -> EmulationResult:
@@ -31,6 +32,11 @@ def emulate(
         See `mfbo.tasks.Emulate`.
     options
         See `Loop` and `Loop.run`.
+
+    Returns
+    -------
+    EmulationResult
+        The `emulator`, with its estimated `error`.
     """
     task = Emulate(outputs, accuracy, relative_accuracy, input_constraints)
     return run_task(emulate, task, simulator, space, budget, options)

@@ -84,7 +84,7 @@ class MLDA:
         self._paired = hierarchy.points(self.particles)
         # By (level below, level above), with the mixture as the last row.
         self._tried, self._taken = np.zeros((2, levels + 1, levels))
-        self._expected, self._caution = np.ones((2, levels + 1, levels))
+        self._expected, self._discounts = np.ones((2, levels + 1, levels))
 
     def run(self, allowance: float, particles: Array | None = None) -> Asking[None]:
         """Start from `particles`, or else from a warm-up that aims to spend `allowance`."""
@@ -161,11 +161,11 @@ class MLDA:
         weights += [exact, np.zeros(len(survey))]
         # The survey cannot see mass that a cheap level has elsewhere; the last epoch's rejections can.
         seen = np.minimum((self._taken + 5) / (self._expected * self._tried + 5), 1.0)
-        self._caution = np.where(self._tried > 0, seen, np.sqrt(self._caution))
+        self._discounts = np.where(self._tried > 0, seen, np.sqrt(self._discounts))
         self._expected = np.array([[acceptance(below - above) for above in weights[:-1]] for below in weights])
         self._tried[:], self._taken[:] = 0, 0
         costs = np.where([survey.worked(level).any() for level in range(target + 1)], hierarchy.costs, np.inf)
-        self.route = best_route(self._expected * self._caution, costs, self.step)
+        self.route = best_route(self._expected * self._discounts, costs, self.step)
 
     def _with_every_mode(self, fitted: GaussianMixture) -> GaussianMixture:
         """A mode that the start found stays on offer, even if no chain has been there lately."""

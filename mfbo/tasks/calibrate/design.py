@@ -14,15 +14,19 @@ from mfbo.tasks.calibrate.surrogate import MOST_RUNS, CalibrationSurrogate
 from mfbo.tasks.rounds import Candidates, PlannedRun, begin_round
 from mfbo.tasks.start import cheapest_level, farthest_rows, opening
 
+#: The gain is a mean over this many points of the posterior.
 REFERENCES = 64
 #: Runs are planned as if the emulator were this much less sure, so that they also test what it has ruled out.
 INFLATION = 2.0
 #: A round ends once it has added this share to the cost or to the number of runs.
 GROWTH = 0.3
-#: Below this error, rounds are three times as long and only the target is run.
+#: An error below this is lost in the samples' own. Rounds are then three times as long, and only the target is run.
 SETTLED = 0.02
-#: Once the error is below the first, the second is the share of the target's runs that check what was ruled out.
+#: Once the error is below the first, a missed mode is the greater risk: the second is the share of the target's runs
+#: that check what was ruled out.
 CHECKING, CHECKED = 0.1, 0.4
+#: Cheap runs end after so many, and so many more per input, since each fit takes longer and the target needs room.
+CHEAP_RUNS, CHEAP_RUNS_PER_INPUT = 100, 40
 #: Cutting a small share off one side of a Gaussian moves its mean by about this many deviations, times that share.
 SHIFT = 3.0
 PRECISE = Stop("the tolerance was reached")
@@ -49,15 +53,15 @@ def _new_round(surrogate: CalibrationSurrogate, tolerance: float | None) -> Prop
     failing = surrogate.failing_share(references)
     if tolerance is not None and max(error, SHIFT * failing) < tolerance and checks >= least:
         return PRECISE
-    runs = []
+    runs: list[PlannedRun] = []
     owed = max(least, int(CHECKED * surrogate.target_runs)) - checks
     if error < max(CHECKING, tolerance or 0) and owed > 0:
         runs = _second_opinion(surrogate, max(min(owed, checks), 2)) if checks else _spread(surrogate, inputs + 1)
     if SHIFT * failing > error:
         runs = runs or _edge(surrogate, mixture)
     if not runs:
-        crowded = study.next_id > min(100 + 40 * inputs, 0.7 * MOST_RUNS)
-        levels = [target] if error < SETTLED or crowded else surrogate.levels
+        full = study.next_id > min(CHEAP_RUNS + CHEAP_RUNS_PER_INPUT * inputs, 0.7 * MOST_RUNS)
+        levels = [target] if error < SETTLED or full else surrogate.levels
         growth = GROWTH * (3 if error < SETTLED else 1)
         most = max(int(growth * study.next_id), 4 + 2 * inputs)
         runs = _sharpening(surrogate, values, len(references), levels, most, growth * study.spent)

@@ -1,4 +1,4 @@
-"""How well outputs explain the measurements: observed = f(x) + discrepancy + noise, or by the user's own law.
+"""How well outputs explain the measurements: observed = f(x) + discrepancy + noise, or by the user's own likelihood.
 
 The Gaussian case is rotated once so that its errors are independent, whatever the unknown sizes of the noise and of
 the discrepancy (Kennedy and O'Hagan, 2001). Those sizes are inferred with x, as its last coordinates.

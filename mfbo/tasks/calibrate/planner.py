@@ -55,6 +55,8 @@ def _has_emulated(study: Study) -> bool:
 
 
 class Calibrator:
+    """The planner of a calibration."""
+
     def __init__(self, study: Study, settings: CalibrationSettings) -> None:
         if isinstance(study.space, Pool):
             raise TypeError(f"prior must be a list or a dict of variables, not {study.space!r}: use Categorical.")
@@ -66,6 +68,7 @@ class Calibrator:
         self.gaussian = isinstance(settings.likelihood, GaussianLikelihood)
         if study.model is not None and (not self.gaussian or settings.emulator is False):
             raise ValueError(f"model={study.model!r} is the emulator's, but this calibration has none. Drop it.")
+        self.emulable = self.gaussian and self.problem.inputs <= MOST_INPUTS
         if self.problem.inputs > MOST_INPUTS:
             self._check_many_inputs(study)
         study.check_data(settings.likelihood.needs)
@@ -82,11 +85,8 @@ class Calibrator:
         too_many = f"The prior has {self.problem.inputs} inputs that vary, but an emulator takes at most {MOST_INPUTS}"
         if settings.method == "emulator" or settings.emulator or study.model is not None:
             raise ValueError(f'{too_many}. Fix some of them, or use method="mlda" without emulator= or model=.')
-        if (
-            settings.method == "auto"
-            and costs
-            and study.budget < (least := least_cost(self.problem.dim, costs[0], costs[-1]))
-        ):
+        least = least_cost(self.problem.dim, costs[0], costs[-1]) if costs else 0.0
+        if settings.method == "auto" and study.budget < least:
             raise ValueError(
                 f"{too_many}, and chains need a budget of at least {least:.3g} to begin, not {study.budget:g}. "
                 "Fix some of the inputs, or raise the budget."
@@ -118,8 +118,7 @@ class Calibrator:
         if self.settings.method != "auto":
             return self.settings.method
         runs = study.budget / (study.cost(study.fidelities.target) or study.budget)
-        emulable = self.gaussian and self.problem.inputs <= MOST_INPUTS
-        return "emulator" if emulable and runs < CHAIN_RUNS * max(1, self.problem.inputs / 10) else "mlda"
+        return "emulator" if self.emulable and runs < CHAIN_RUNS * max(1, self.problem.inputs / 10) else "mlda"
 
     def propose(self, study: Study) -> Proposal | Stop | Wait:
         if plan := self._latest_plan(study):
@@ -159,7 +158,7 @@ class Calibrator:
         return None
 
     def _wants_emulator(self, study: Study) -> bool:
-        if self.settings.emulator is not None or not self.gaussian:
+        if self.settings.emulator is not None or not self.emulable:
             return bool(self.settings.emulator)
         if study.model is not None or _has_emulated(study):
             return True
@@ -206,7 +205,7 @@ class Calibrator:
                     return from_chains(study, self._chains_of(study, plan))
                 except Diverged:
                     reason = "The stored chains cannot be rebuilt by this version"
-                    if self.gaussian and self.problem.inputs <= MOST_INPUTS:
+                    if self.emulable:
                         return stand_in(CalibrationSurrogate(study, self.problem), reason)
                     return PosteriorDraws.nothing(self.problem, f"{reason}.")
             if emulated:
@@ -215,4 +214,5 @@ class Calibrator:
                 return stand_in(CalibrationSurrogate(study, self.problem), TOO_SHORT.format(0))
             return PosteriorDraws.nothing(self.problem)
 
-        return CalibrationResult(study, self.problem, "emulator" if emulated else "mlda", estimate)
+        shown = self.problem.without_penalties(study) if emulated and study.stop_reason else study
+        return CalibrationResult(shown, self.problem, "emulator" if emulated else "mlda", estimate)

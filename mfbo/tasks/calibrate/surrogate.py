@@ -91,7 +91,7 @@ class CalibrationSurrogate(Surrogate):
     def _reduced(self) -> tuple[Components, Training]:
         study, likelihood = self.study, self.likelihood
         table = replace(self.runs, outputs=np.where(self.usable[:, None], self.runs.outputs, np.nan), gradient=None)
-        whole = Training.of(table, likelihood.measurements.names, study.space, study.fidelities, study.noise)
+        whole = Training.of(table, self.names, study.space, study.fidelities, study.noise, study.stochastic)
         residuals = likelihood.residuals(whole.y)
         top = np.flatnonzero(whole.levels == whole.levels.max())
         best = top[np.linalg.norm(residuals[top], axis=1).argmin()]
@@ -104,6 +104,7 @@ class CalibrationSurrogate(Surrogate):
         components = reduce(residuals, moves, best, noise, self.problem.inputs)
         projection = components.projection
         noise_std = np.sqrt(likelihood.whitened_variances(whole.noise_std**2) @ projection**2)
+        # Far is three times as far as most runs are, and never within 30 deviations of the noise.
         beyond = distances - 3 * max(np.quantile(distances, 0.4), 10)
         noise_std[beyond > 0] = np.hypot(np.nan_to_num(noise_std[beyond > 0]), LOOSE * beyond[beyond > 0, None])
         training = replace(whole, y=residuals @ projection, noise_std=noise_std)
@@ -183,11 +184,11 @@ class CalibrationSurrogate(Surrogate):
         features = self.problem.features(z)
         mean, variance = self.predicted(features)
         gram, log_size = self._gram(z)
-        parts = [
+        terms = [
             np.log(share) + _log_marginal(*self.components.bounded(mean, (inflation * scale) ** 2 * variance), gram)
             for share, scale in ERROR_SCALES
         ]
-        values = np.logaddexp(*parts) - 0.5 * log_size
+        values = np.logaddexp(*terms) - 0.5 * log_size
         return np.nan_to_num(values + self.failures.log_success(features, self.target), nan=-1e250, neginf=-1e250)
 
     def _modes(self, inflation: float) -> GaussianMixture:
@@ -241,8 +242,8 @@ def _log_marginal(mean: Array, variance: Array, gram: Array) -> Array:
     inner = np.eye(count) + spread[:, :, None] * gram[:, :-1, :-1] * spread[:, None]
     inner += 1e-12 * inner * np.eye(count)
     # Taking out the emulator's likeliest error leaves a sum of squares, which rounding cannot cancel.
-    parts = np.column_stack([mean, np.ones(len(mean))])[..., None]
-    error = np.linalg.solve(inner, spread[..., None] * (gram[:, :-1] @ parts))
-    parts[:, :-1] -= spread[..., None] * error
-    misfit = (parts * (gram @ parts)).sum(axis=(1, 2)) + (error**2).sum(axis=(1, 2))
+    point = np.column_stack([mean, np.ones(len(mean))])[..., None]
+    error = np.linalg.solve(inner, spread[..., None] * (gram[:, :-1] @ point))
+    point[:, :-1] -= spread[..., None] * error
+    misfit = (point * (gram @ point)).sum(axis=(1, 2)) + (error**2).sum(axis=(1, 2))
     return -0.5 * (misfit + np.linalg.slogdet(inner)[1])

@@ -30,6 +30,8 @@ MOST_LEFTOVER_RUNS = 50
 
 
 class Learner:
+    """The planner of an emulation."""
+
     def __init__(self, study: Study, aim: Aim, input_constraints: Any) -> None:
         self.aim, self.region = aim, Region(study.space, input_constraints)
         self.acquisition = _acquisition(study.acquisition)

@@ -21,11 +21,11 @@ class EmulationResult(Result):
         """Fitted to every run when it is first read."""
         return self._surrogate.emulator
 
-    def _by_name(self, figures: Array) -> Any:
+    def _by_name(self, figures: Array) -> float | dict[str, float]:
         return figures.item() if len(figures) == 1 else dict(zip(self._surrogate.names, figures.tolist(), strict=True))
 
     @property
-    def error(self) -> Any:
+    def error(self) -> float | dict[str, float] | None:
         """The root mean square error over the space, in the output's units; None before any run at the target.
 
         It is the emulator's own estimate, raised if the latest runs missed their forecasts by more than was expected.
@@ -33,7 +33,7 @@ class EmulationResult(Result):
         return self._by_name(self._surrogate.reported_errors[0]) if self._surrogate.modelled else None
 
     @property
-    def relative_error(self) -> Any:
+    def relative_error(self) -> float | dict[str, float] | None:
         """`error` as a share of the output's standard deviation over the space."""
         if not self._surrogate.modelled:
             return None

@@ -1,5 +1,6 @@
 """The emulation task."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mfbo.tasks.emulate.aim import Aim
@@ -23,7 +24,11 @@ class Emulate:
     """
 
     def __init__(
-        self, outputs: Any = None, accuracy: Any = None, relative_accuracy: Any = None, input_constraints: Any = None
+        self,
+        outputs: str | Sequence[str] | None = None,
+        accuracy: float | Mapping[str, float] | None = None,
+        relative_accuracy: float | Mapping[str, float] | None = None,
+        input_constraints: Any = None,
     ) -> None:
         self.aim = Aim.of(outputs, accuracy, relative_accuracy)
         self.input_constraints = input_constraints
