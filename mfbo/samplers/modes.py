@@ -17,7 +17,8 @@ MOST_MODES = 32
 
 def separate(z: Array) -> list[Array]:
     """The rows of each mode among (n, dim) distinct points."""
-    modes, unsorted = [], [np.arange(len(z))]
+    modes: list[Array] = []
+    unsorted = [np.arange(len(z))]
     while unsorted:
         rows = unsorted.pop(0)
         side = _split(z[rows]) if len(modes) + len(unsorted) + 1 < MOST_MODES else None

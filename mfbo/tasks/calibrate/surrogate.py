@@ -41,7 +41,9 @@ class TargetFailures(FailureModel):
         return FailureModel(self.study, self.runs, level=self.study.fidelities.target)
 
     def log_success(self, features: Array, level: float) -> Array:
-        return (self._target if level == self.study.fidelities.target else super()).log_success(features, level)
+        if level == self.study.fidelities.target:
+            return self._target.log_success(features, level)
+        return super().log_success(features, level)
 
 
 class CalibrationSurrogate(Surrogate):
