@@ -15,6 +15,7 @@ from .emulator import Emulator as Emulator
 from .emulator import Prediction as Prediction
 from .emulator import Validation as Validation
 from .emulator.loading import load as load
+from .formulas import Misfit as Misfit
 from .loop import Loop as Loop
 from .loop import SimulatorError as SimulatorError
 from .loop import last_result as last_result

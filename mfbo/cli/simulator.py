@@ -6,10 +6,10 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from mfbo.cli.expressions import function_of
 from mfbo.cli.inputs import read_range
 from mfbo.cli.tables import Table, keywords_of
 from mfbo.fidelities import MEASURED
+from mfbo.formulas.expressions import function_of
 from mfbo.simulators import Simulator
 from mfbo.simulators.command import Command
 from mfbo.simulators.simulator import NamedFunction, by_hand

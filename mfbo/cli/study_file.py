@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from mfbo import checks, models, tasks
-from mfbo.cli import expressions
 from mfbo.cli.data import read_data
 from mfbo.cli.files import read_toml, store_of
 from mfbo.cli.inputs import read_distribution, read_space
 from mfbo.cli.simulator import read_simulator
 from mfbo.cli.tables import Table, keywords_of
+from mfbo.formulas import expressions
 from mfbo.loop import Loop
-from mfbo.loop.archive import problem_of
+from mfbo.loop.archive import problem_of, with_new_formulas
 from mfbo.loop.stored import read_store
 from mfbo.simulators.simulator import by_hand
 from mfbo.store import StoreError
@@ -103,7 +103,8 @@ class StudyFile:
         setup = self.loop(stored=False).study
         with reading(self.store) as connection:
             stored = read_notes(connection, ["problem"])["problem"]
-        if differing := contradictions(stored, problem_of(self.task, setup)):
+        problem = problem_of(self.task, setup)
+        if differing := contradictions(with_new_formulas(stored, problem), problem):
             raise StoreError(f"{self.path} has changed: {differing}.")
         return read_store(self.store, setup).result(self.task)
 

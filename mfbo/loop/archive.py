@@ -27,6 +27,7 @@ class Archive(Writer):
         stored = self.notes.get("problem", {})
         seed = setup.seed if seeded else stored.get("seed", setup.seed)
         problem = problem_of(task, setup) | {"seed": seed}
+        stored = with_new_formulas(stored, problem)
         if differing := contradictions(stored, problem):
             remedy = "Undo the change to resume" if self.holds_success() else "It has no successful run: delete it"
             raise StoreError(
@@ -62,6 +63,13 @@ class Archive(Writer):
             if request.level == setup.fidelities.target and not (allowed := region.allows(request.values)).all():
                 forbidden[str(request.id)] = np.flatnonzero(~allowed).tolist()
         self.note(forbidden=forbidden, constrained=bool(region.constraints))
+
+
+def with_new_formulas(stored: dict[str, Any], problem: dict[str, Any]) -> dict[str, Any]:
+    """A store's runs hold the outputs, not the formulas of them, so an optimisation may change those."""
+    before, now = stored.get("task", {}), json.loads(to_json(problem["task"]))
+    changeable = before.get("task") == now["task"] == "optimize" and "formulas" in before | now
+    return stored | {"task": now} if changeable else stored
 
 
 def problem_of(task: Task, setup: Study) -> dict[str, Any]:

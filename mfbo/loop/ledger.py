@@ -135,7 +135,8 @@ def judge(request: Request, answer: Answer, planner: Planner, fidelities: Fideli
     failure = answer.failure
     if answer.names:
         try:
-            needed = needs(answer.names)
+            # NaN for a failed run need not have the form of an answer.
+            needed = needs(answer.names) if np.isfinite(answer.outputs).any() else answer.names
             columns = slice(None) if needed == answer.names else [answer.names.index(name) for name in needed]
             finite = np.isfinite(answer.outputs[:, columns])
             ok = finite.all(axis=1)

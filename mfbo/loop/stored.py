@@ -54,7 +54,7 @@ class Stored:
         problem = self.notes["problem"]
         keywords = dict(problem["task"])
         kind = keywords.pop("task", None)
-        if _empirical(problem):
+        if _empirical(problem) or keywords.get("formulas") == "code":
             return None
         if kind == "optimize":
             return tasks.Minimize(dict(keywords["objectives"]), keywords["constraints"], self._input_constraint())

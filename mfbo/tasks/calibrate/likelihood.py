@@ -13,10 +13,10 @@ from scipy import linalg, special
 
 from mfbo import checks
 from mfbo.arrays import Array
+from mfbo.formulas.measurements import Measurements, covariance, deviations, vector_of
 from mfbo.records import default_output_names
 from mfbo.space import Real
 from mfbo.space.variables import Distribution, Variable
-from mfbo.tasks.calibrate.measurements import Measurements, covariance, deviations, vector_of
 
 #: Beyond this many standard deviations, a probability near 1 has lost too many digits.
 TAIL = 4.0

@@ -1,4 +1,4 @@
-"""Which outputs to minimise or maximise, and which to keep within limits."""
+"""Which outputs, or formulas of them, to minimise or maximise, and which to keep within limits."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import numpy as np
 
 from mfbo import checks
 from mfbo.arrays import Array
+from mfbo.formulas import Formula, FunctionFormula, is_expression
 from mfbo.records import SINGLE_OUTPUT, default_output_names
 
 SIGNS = {"min": 1.0, "max": -1.0}
@@ -16,19 +17,20 @@ MOST_OBJECTIVES = 3
 
 @dataclass(frozen=True)
 class Goal:
-    #: "min" or "max" by name. The name None is the one output that is not constrained.
+    #: "min" or "max" by text or `Formula`. None is the one output that is not constrained.
     objectives: dict[Any, str]
-    limits: dict[str, tuple[float, float]]
+    limits: dict[Any, tuple[float, float]]
 
     @staticmethod
     def of(objective: Any, constraints: Any, sense: str) -> "Goal":
-        if objective is None or isinstance(objective, str):
+        if objective is None or isinstance(objective, str | Formula) or callable(objective):
             objective = {objective: sense}
         elif isinstance(objective, list | tuple):
             objective = dict.fromkeys(objective, sense)
         if not isinstance(objective, Mapping):
             raise TypeError(
-                f'objective must be an output\'s name, or a dict such as {{"drag": "min"}}, not {objective!r}.'
+                'objective must be an output\'s name, a formula, or a dict such as {"drag": "min"}, '
+                f"not {objective!r}."
             )
         if not 1 <= len(objective) <= MOST_OBJECTIVES:
             raise ValueError(
@@ -40,10 +42,17 @@ class Goal:
                 f'constraints must be a dict of outputs, such as {{"lift": (0.6, None)}}, not {constraints!r}. '
                 "Constraints on x go in input_constraints."
             )
+        terms = {key: _term(key, "constraint") for key in constraints or {}}
+        terms |= {key: key and _term(key, "objective") for key in objective}
         return Goal(
-            {name: checks.one_of(f"objective[{name!r}]", way, SIGNS) for name, way in objective.items()},
-            {name: _limits(name, pair) for name, pair in (constraints or {}).items()},
+            {terms[key]: checks.one_of(f"objective[{key!r}]", way, SIGNS) for key, way in objective.items()},
+            {terms[key]: _limits(key, pair) for key, pair in (constraints or {}).items()},
         )
+
+    @property
+    def has_formulas(self) -> bool:
+        """Whether it has any, or text that reads as one."""
+        return any(isinstance(key, Formula) or is_expression(key) for key in [*self.objectives, *self.limits])
 
     @property
     def signs(self) -> Array:
@@ -84,8 +93,23 @@ class Goal:
         return low, high
 
     def describe(self) -> dict[str, Any]:
-        limits = {name: [None if np.isinf(end) else end for end in pair] for name, pair in self.limits.items()}
-        return {"objectives": [[name, way] for name, way in self.objectives.items()], "constraints": limits}
+        """With formulas, it says whether they are all "text", from which the goal can be made again, or "code"."""
+        keys = [*self.objectives, *self.limits]
+        names = {key: key.label if isinstance(key, Formula) else key for key in keys}
+        limits = {names[key]: [None if np.isinf(end) else end for end in pair] for key, pair in self.limits.items()}
+        described = {"objectives": [[names[key], way] for key, way in self.objectives.items()], "constraints": limits}
+        kind = "code" if any(isinstance(key, Formula) for key in keys) else "text"
+        return described | ({"formulas": kind} if self.has_formulas else {})
+
+
+def _term(key: Any, role: str) -> str | Formula:
+    if isinstance(key, str | Formula):
+        return key
+    if isinstance(key, type) or not callable(key):
+        raise TypeError(
+            f"Each {role} must be an output's name, an expression, a function or mfbo.Misfit(observed), not {key!r}."
+        )
+    return FunctionFormula(key, role)
 
 
 def _present(needed: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...]:

@@ -37,24 +37,34 @@ CONVERGED = Stop("the expected gain fell below the tolerance")
 
 class Optimizer:
     def __init__(self, study: Study, goal: Goal, input_constraints: Any, tolerance: float | None) -> None:
-        _check(study, goal)
         self.goal, self.tolerance = goal, tolerance
-        self.needs, self.cheap_needs = goal.needs, goal.cheap_needs
+        _check(study, goal)
+        at_target = any(block.request.level == study.fidelities.target for block in study.given)
+        study.check_data(self.needs if at_target else self.cheap_needs)
         self.region = Region(study.space, input_constraints)
         default = study.acquisition is None or study.acquisition == "improvement"
         self.acquisition = None if default else as_acquisition(study.acquisition)
-        self._latest = OptimizationSurrogate(study, goal, self.region)
+        self._latest = self._new_surrogate(study)
+
+    def needs(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return self.goal.needs(names)
+
+    def cheap_needs(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return self.goal.cheap_needs(names)
+
+    def _new_surrogate(self, study: Study) -> OptimizationSurrogate:
+        return OptimizationSurrogate(study, self.goal, self.region)
 
     def _surrogate(self, study: Study) -> OptimizationSurrogate:
         """A result and the proposal after it share one fit."""
         latest = self._latest.study
         if (len(latest.evaluations), latest.next_id) != (len(study.evaluations), study.next_id):
-            self._latest = OptimizationSurrogate(study, self.goal, self.region)
+            self._latest = self._new_surrogate(study)
         return self._latest
 
     def result(self, study: Study) -> OptimizationResult:
         surrogate = self._surrogate(study)
-        return OptimizationResult(study, surrogate, partial(_start, surrogate))
+        return OptimizationResult(study, surrogate, partial(starting_run, surrogate))
 
     def propose(self, study: Study) -> Proposal | Stop | Wait:
         surrogate = self._surrogate(study)
@@ -65,7 +75,7 @@ class Optimizer:
             return confirmation.check_noise(surrogate) or EXHAUSTED
         if _runs_allowed(study) < 2:
             levels = [target]
-        if levels[0] == surrogate.levels[0] and (start := _start(surrogate)):
+        if levels[0] == surrogate.levels[0] and (start := starting_run(surrogate)):
             return start
         cost = surrogate.reserve
         # How many more runs the target can have.
@@ -118,11 +128,9 @@ def _check(study: Study, goal: Goal) -> None:
         raise ValueError(f"model={study.model!r} is for vector fields, not objectives. Use it with fit or emulate.")
     if study.acquisition is not None and len(goal.objectives) > 1:
         raise ValueError("Several objectives are searched by their hypervolume: drop acquisition=.")
-    at_target = any(block.request.level == study.fidelities.target for block in study.given)
-    study.check_data(goal.needs if at_target else goal.cheap_needs)
 
 
-def _start(surrogate: OptimizationSurrogate) -> Proposal | None:
+def starting_run(surrogate: OptimizationSurrogate) -> Proposal | None:
     """A design at the cheapest level only: the first run at the target is chosen."""
     worth = (START_COST[0] + START_COST[1] * surrogate.study.space.free.sum()) * heuristics.larger_start(surrogate)
     return next_start(surrogate.study, surrogate.runs, surrogate.region, cheapest_level(surrogate, worth))

@@ -143,7 +143,25 @@ class OptimizationResult(Result):
         }
         if surrogate.noisy:
             lines["fun"] += " (estimated from noisy runs; 95% interval {:.6g} to {:.6g})".format(*self.interval())
-        return lines | ({"outputs": _rounded(self.outputs)} if len(self.outputs) > 1 else {})
+        return lines | ({"outputs": _rounded(shown)} if len(shown := self._shown_outputs()) > 1 else {})
+
+    def _shown_outputs(self) -> dict[str, float]:
+        return self.outputs
+
+    def plot_fit(self, axes: Any = None) -> Any:
+        """The outputs at `x` against the measurements of a `Misfit`, with their residuals.
+
+        Parameters
+        ----------
+        axes
+            One for each measured vector, and one more for any single numbers. By default a figure is made.
+
+        Returns
+        -------
+        numpy.ndarray
+            The axes. With several objectives they show the middle point of the front.
+        """
+        raise ValueError("plot_fit needs a Misfit among the objectives or constraints, and a feasible run.")
 
     def plot(self, ax: Any = None) -> Any:
         """The runs and the best value against cost; with several objectives, the front. Returns the axes."""

@@ -3,6 +3,7 @@
 from typing import Any
 
 from mfbo import checks
+from mfbo.tasks.optimize.composite import FormulaOptimizer
 from mfbo.tasks.optimize.goal import Goal
 from mfbo.tasks.optimize.planner import Optimizer
 from mfbo.tasks.study import Study
@@ -14,10 +15,11 @@ class Minimize:
     Parameters
     ----------
     objective
-        The output's name, when the simulator returns a dict. `{"drag": "min", "lift": "max"}` asks for the Pareto
-        front of two or three.
+        An output's name, when the simulator returns a dict, or a formula of the outputs and the named inputs: text
+        such as `"drag / lift"`, a function of a dict of them, or a `Misfit`. `{"drag": "min", "lift": "max"}` asks for
+        the Pareto front of two or three.
     constraints
-        Limits on outputs at the target level, such as `{"lift": (0.6, None)}`.
+        Limits on outputs or formulas at the target level, such as `{"lift - 9.81 * mass": (0, None)}`.
     input_constraints
         SciPy's constraint objects, or functions of x that return True where it is allowed. No run violates them.
     tolerance
@@ -44,7 +46,8 @@ class Minimize:
         return {"task": "optimize", **self.goal.describe()}
 
     def planner(self, study: Study) -> Optimizer:
-        return Optimizer(study, self.goal, self.input_constraints, self.tolerance)
+        plain = not self.goal.has_formulas and {*self.goal.objectives, *self.goal.limits}.isdisjoint(study.space.names)
+        return (Optimizer if plain else FormulaOptimizer)(study, self.goal, self.input_constraints, self.tolerance)
 
 
 class Maximize(Minimize):

@@ -3,7 +3,7 @@ import pytest
 from scipy.optimize import LinearConstraint
 
 import mfbo
-from mfbo.cli.expressions import input_constraints
+from mfbo.formulas.expressions import input_constraints
 from mfbo.space import as_space
 from mfbo.space.constraints import InputConstraints
 
