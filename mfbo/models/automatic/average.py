@@ -12,7 +12,7 @@ from mfbo.gp.laplace import Laplace, affordable
 from mfbo.gp.problem import NOISELESS
 from mfbo.gp.scaling import Scaling
 from mfbo.models.base import State
-from mfbo.models.chain.forms import NUGGET, Form
+from mfbo.models.chain.forms import GENTLE, NUGGET, Form
 from mfbo.models.chain.link import Link, Runs, fit_links, refined
 from mfbo.models.chain.member import Member
 from mfbo.models.chain.posterior import ChainPosterior
@@ -59,6 +59,10 @@ class ModelAverage:
         # Only levels in the same units can differ by a mere correction.
         if 0.1 < scaling.scales[first] / scaling.scales[self.level] < 10:
             self._try(Form("additive", (first,)).with_rho(1.0, self.level, scaling))
+        # A discrepancy is often close to a plane. It takes a few runs to show that.
+        if len(self.runs) > 4:
+            for form in [own for own in self.fits if own.kind in ("additive", "linear") and own.parents == (first,)]:
+                self._try(form, [GENTLE])
         chosen: tuple[int, ...] = (first,)
         best = self._try(Form("linear", chosen), smooth)
         for parent in others:
@@ -97,7 +101,7 @@ class ModelAverage:
         """A form that differs from a fitted one only in its kernel or its warp starts where that one ended."""
         form = link.form
         twin = self.fits.get(replace(form, kernel=AUTO_KERNELS[0]) if form.parents else replace(form, kind="alone"))
-        if twin:
+        if twin and form.kernel != GENTLE:
             return _continued(link, link.converted(twin[1].mode, twin[0]))
         return fit_links({form.name: link}, self.rng, 3, ChainPosterior.saved(self.start, self.level))[0]
 

@@ -31,6 +31,8 @@ DEGREES = {"alone": 2, "warped": 2, "additive": 2, "linear": 1, "varying": 2, "n
 FLEXIBLE_RHO = {"varying": 0.5, "nonlinear": 0.0}
 #: The name of a smooth kernel with a nugget, for a level whose declared noise leaves no room for roughness.
 NUGGET = "nugget"
+#: The name of a squared exponential whose lengthscales exceed the space: a Taylor series with shrinking terms.
+GENTLE = "gentle"
 #: On the nugget's logit. As with noise, there is most likely none, but a few nats of evidence can say otherwise.
 RARE_NUGGET = Prior.of(1, -18.0, 4.0, (-23.0, 2.0), freedom=1)
 
@@ -72,7 +74,9 @@ class Form:
     def _on_inputs(self, space: Space, typical: float, inherited: Array | None, nugget: bool = False) -> Latent:
         if not isinstance(self.kernel, str):
             return OnColumns(self.kernel, slice(len(space.owners)))
-        latent = Stationary(self.shape, space.owners, space.spread * typical, 0.8 if self.parents else 1.3)
+        latent = Stationary(
+            self.shape, space.owners, space.spread * typical, 0.8 if self.parents and self.kernel != GENTLE else 1.3
+        )
         # An input that matters little at one level seldom matters much at the next.
         centre = latent.prior.centre + (0 if inherited is None else 0.7 * (inherited - inherited.mean()))
         latent.prior = replace(latent.prior, centre=centre, freedom=np.full(len(centre), 5.0))
@@ -86,6 +90,9 @@ class Form:
         terms: dict[str, tuple[Latent, float, float]] = {
             "discrepancy": (discrepancy, 0.2, 2.0) if self.parents else (discrepancy, 1.0, 1.5)
         }
+        if self.kernel == GENTLE:
+            # It varies by its size over its lengthscale, perhaps along just the inputs that the parent leaves out.
+            terms["discrepancy"], degree = (self._on_inputs(space, 2.0, None), 5 * terms["discrepancy"][1], 2.0), 0
         linear = Regression(width, inputs=True, parents=False)
         if degree:
             terms["trend"] = linear, (0.7 if degree == 1 else 1.5) if self.parents else 0.4, 1.2
@@ -99,7 +106,7 @@ class Form:
             on_parents = OnColumns(Stationary(self.shape, np.arange(len(self.parents)), 3.0), slice(width, None))
             terms["nonlinear"] = Product(self._on_inputs(space, 4.0, inherited), on_parents), 2.0, 2.0
             terms["discrepancy"] = discrepancy, 0.03, 3.0
-        if self.parents and runs < 5:
+        if self.parents and runs < 5 and self.kernel != GENTLE:
             # A scale and an offset explain any two runs, so the link is untested. Each further run halves the prior.
             terms["discrepancy"] = discrepancy, 2.0 ** min(2 - runs, 0), 2.0
         latents, sizes, widths = zip(*terms.values(), strict=True)
