@@ -14,7 +14,7 @@ from mfbo.arrays import Array, stream
 from mfbo.emulator.fitted import Fitted
 from mfbo.emulator.quiver import plot_field
 from mfbo.emulator.saving import save
-from mfbo.emulator.slices import plot_levels, plot_slices
+from mfbo.emulator.slices import plot_curve, plot_levels, plot_slices
 from mfbo.emulator.slopes import slopes
 from mfbo.emulator.validation import Validation, cross_validate
 from mfbo.fidelities import Fidelities
@@ -88,8 +88,8 @@ class Emulator(Fitted):
 
     @property
     def gp(self) -> Any:
-        """The fitted `GPy.core.GP`, in standardised units; a list of them for several outputs."""
-        gps = [posterior.gp for posterior in self.fit.outputs]
+        """The fitted `GPy.core.GP`, in standardised units; a list for several levels, outputs or components."""
+        gps = [posterior.gp for posterior in self.fit.latents]
         return gps[0] if len(gps) == 1 else gps
 
     def __repr__(self) -> str:
@@ -97,23 +97,24 @@ class Emulator(Fitted):
         runs = {self.fidelities.label(level): int(count) for level, count in zip(levels, counts, strict=True)}
         return "\n  ".join(
             [
-                f"Emulator of {', '.join(self.outputs)} over {', '.join(self.space.names)}",
+                f"Emulator of {_listed(self.outputs)} over {', '.join(self.space.names)}",
                 f"model: {self.model!r}",
                 f"runs: {len(self.training) if self.fidelities.continuous else runs}",
                 *self.fit.notes,
             ]
         )
 
-    def _by_output(self, arrays: Sequence[Array]) -> Array:
-        return arrays[0] if len(arrays) == 1 else np.stack(arrays, axis=-1)
+    def _squeezed(self, array: Array) -> Array:
+        """Without its last axis, that of the outputs, if there is only one."""
+        return array[..., 0] if len(self.outputs) == 1 else array
 
     def predict(self, x: Any, fidelity: Any = None) -> Prediction:
         """The prediction at `x`, an (n, d) array or a table by name, at the target level unless another is named."""
         features, level = self.space.features(self.space.parse(x)), self.fidelities.level(fidelity)
         self._warn_if_extrapolating(features)
-        means, variances = zip(*(posterior.moments(features, level) for posterior in self.fit.outputs), strict=True)
-        std = np.sqrt(self._by_output([own + self.nugget(j, level) for j, own in enumerate(variances)]))
-        return Prediction(self._by_output(means), std, partial(self._quantiles, features, level))
+        (mean, variance), nuggets = self.fit.moments(features, level), self.nuggets(level)
+        quantiles = partial(self._quantiles, features, level, nuggets > 0)
+        return Prediction(self._squeezed(mean), self._squeezed(np.sqrt(variance + nuggets)), quantiles)
 
     def _warn_if_extrapolating(self, features: Array) -> None:
         runs = self.training.x
@@ -126,8 +127,8 @@ class Emulator(Fitted):
                 stacklevel=3,
             )
 
-    def _quantiles(self, features: Array, level: float, probabilities: Array) -> Array:
-        return self._by_output([self.quantiles(j, features, level, probabilities) for j in range(len(self.outputs))])
+    def _quantiles(self, features: Array, level: float, noisy: Array, probabilities: Array) -> Array:
+        return self._squeezed(self.fit.quantiles(features, level, probabilities, noisy))
 
     def predict_gradient(self, x: Any, fidelity: Any = None) -> Prediction:
         """The slope along each input, in the user's units: (n, d), or (n, d, outputs).
@@ -135,8 +136,7 @@ class Emulator(Fitted):
         It is NaN along a category or a fixed input. Its intervals are Gaussian.
         """
         values, level = self.space.parse(x), self.fidelities.level(fidelity)
-        each = [slopes(posterior, self.space, values, level) for posterior in self.fit.outputs]
-        mean, std = map(self._by_output, zip(*each, strict=True))
+        mean, std = map(self._squeezed, slopes(self.fit, self.space, values, level))
         return Prediction(mean, std, partial(_gaussian_quantiles, mean.copy(), std.copy()))
 
     def sample(self, x: Any, count: int = 1, fidelity: Any = None, seed: int | None = None) -> Array:
@@ -156,10 +156,10 @@ class Emulator(Fitted):
         draws = self.fit.sample(features, level, count, rng) if size else np.empty((count, 0, len(self.outputs)))
         # A nugget would break the law that a field's draws obey, and one that is only rounding would roughen a slope.
         if not self.model.vector:
-            nuggets = np.sqrt([self.nugget(j, level) for j in range(len(self.outputs))])
+            nuggets = np.sqrt(self.nuggets(level))
             nuggets *= nuggets > NOISELESS * np.nanstd(self.training.y, axis=0)
             draws += nuggets * rng.standard_normal(draws.shape)[:, np.unique(features, axis=0, return_inverse=True)[1]]
-        return draws[..., 0] if len(self.outputs) == 1 else draws
+        return self._squeezed(draws)
 
     def cross_validate(self, folds: int | None = None, seed: int | None = 0) -> Validation:
         """Error, coverage and the cheap levels' gain, from fitting afresh without each fold of the target's runs.
@@ -171,6 +171,26 @@ class Emulator(Fitted):
     def plot(self, through: Any = None, output: str | None = None, inputs: Sequence[str] | None = None) -> Any:
         """Each level's mean and 95% interval with its runs, along each input `through` a point. Returns the axes."""
         return plot_slices(self, through, output, inputs)
+
+    def plot_curve(self, x: Any, output: str | None = None, along: Any = None, ax: Any = None) -> Any:
+        """Each level's prediction of a vector output at one point, with its 95% band.
+
+        Parameters
+        ----------
+        x
+            The point.
+        output
+            The vector's name, such as "volts" for `volts[0]`, `volts[1]`, .... By default, the first vector.
+        along
+            What to draw it against, such as times. By default, the entries' numbers.
+        ax
+            The matplotlib axes to draw on. By default, new ones.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        return plot_curve(self, x, output, along, ax)
 
     def plot_levels(self, output: str | None = None) -> Any:
         """The target against each cheap level at the same points. Returns the axes."""
@@ -194,3 +214,7 @@ class Emulator(Fitted):
 
 def _gaussian_quantiles(mean: Array, std: Array, probabilities: Array) -> Array:
     return mean + np.multiply.outer(special.ndtri(probabilities), std)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) <= 12 else f"{len(names):,} outputs, {names[0]} to {names[-1]},"

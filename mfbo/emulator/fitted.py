@@ -29,18 +29,12 @@ class Fitted:
         return self.training.fidelities
 
     @cached_property
-    def _noisy(self) -> dict[tuple[int, float], bool]:
+    def _noisy(self) -> dict[float, Array]:
         return {}
 
-    def nugget(self, column: int, level: float) -> float:
-        """The variance of an output's scatter about its smooth part, unless that is known to be noise."""
-        key = column, 0.0 if self.fidelities.continuous else level
+    def nuggets(self, level: float) -> Array:
+        """(outputs,): the variance of the scatter about each one's smooth part, unless that is known to be noise."""
+        key = 0.0 if self.fidelities.continuous else level
         if key not in self._noisy:
-            self._noisy[key] = self.training.output(column).has_noise(level)
-        return 0.0 if self._noisy[key] else self.fit.outputs[column].noise_variance(level)
-
-    def quantiles(self, column: int, features: Array, level: float, probabilities: Array) -> Array:
-        """Of one output, with its nugget."""
-        posterior = self.fit.outputs[column]
-        method = posterior.run_quantiles if self.nugget(column, level) else posterior.quantiles
-        return method(features, level, probabilities)
+            self._noisy[key] = self.training.has_noise(level)
+        return ~self._noisy[key] * self.fit.noise_variances(level)

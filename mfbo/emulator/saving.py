@@ -20,7 +20,7 @@ from mfbo import models
 from mfbo.arrays import Array, stream
 from mfbo.emulator.fitted import Fitted
 from mfbo.fidelities import fidelities_from_description
-from mfbo.gp.training import Training
+from mfbo.gp.training import Training, numbered
 from mfbo.models.base import Fit, Model
 from mfbo.records import RunTable
 from mfbo.space import Distribution, Real, Space
@@ -196,10 +196,8 @@ def _portable(space: Space) -> Space:
 
 def _probed(emulator: Fitted, features: Array) -> Array:
     """(2, outputs, n): the target's means and standard deviations."""
-    means, variances = zip(
-        *(p.moments(features, emulator.fidelities.target) for p in emulator.fit.outputs), strict=True
-    )
-    return np.array([means, np.sqrt(variances)])
+    means, variances = emulator.fit.moments(features, emulator.fidelities.target)
+    return np.array([means.T, np.sqrt(variances.T)])
 
 
 def _read(file: Any) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -223,6 +221,7 @@ def _runs(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> tuple[Train
         fidelities=fidelities_from_description(header["fidelities"]),
         space=SavedSpace(space_from_description(header["space"]), header["spread"]),
         stochastic=header.get("stochastic", False),
+        vectors=numbered(header["outputs"]),
     )
     given = {field.name: arrays.get(f"runs_{field.name}") for field in fields(RunTable)}
     runs = RunTable(**given)

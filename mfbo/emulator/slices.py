@@ -1,4 +1,4 @@
-"""An emulator's pictures: cuts along each input, and the target against each cheap level."""
+"""An emulator's pictures: cuts along each input, a whole curve, and the target against each cheap level."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,9 @@ import numpy as np
 
 from mfbo import checks
 from mfbo.emulator.fitted import Fitted
+from mfbo.gp.training import NUMBER, numbered
 from mfbo.plots.agreement import Pairing, level_against_level
+from mfbo.plots.curve import curve_with_band
 from mfbo.plots.slices import Curve, Slice, slices
 from mfbo.space import Categorical
 
@@ -34,6 +36,24 @@ def plot_levels(emulator: Fitted, output: str | None) -> Any:
     return level_against_level(pairings, fidelities.label(target), emulator.outputs[column])
 
 
+def plot_curve(emulator: Fitted, x: Any, output: str | None, along: Any, ax: Any) -> Any:
+    vectors = {NUMBER.sub("", emulator.outputs[own.start]).rstrip("[]_ "): own for own in numbered(emulator.outputs)}
+    if not vectors:
+        raise ValueError("plot_curve needs a vector output, such as volts[0], volts[1], ...; use plot for a number.")
+    name, fidelities = checks.one_of("output", output or next(iter(vectors)), vectors), emulator.fidelities
+    columns, features = vectors[name], emulator.space.features(emulator.space.parse(x))
+    along = np.arange(len(columns)) if along is None else np.asarray(along)
+    if len(features) != 1:
+        raise ValueError(f"x must be one point, not {len(features)}.")
+    if along.shape != (len(columns),):
+        raise ValueError(f"along must have a value for each of the {len(columns)} entries, not shape {along.shape}.")
+    levels: list[Any] = []
+    for level in [0, 1] if fidelities.continuous else fidelities.levels:
+        band = emulator.fit.quantiles(features, level, np.array([0.025, 0.975]), emulator.nuggets(level) > 0)
+        levels.append((fidelities.label(level), emulator.fit.mean(features, level)[0, columns], *band[:, 0, columns]))
+    return curve_with_band(ax, along, name, levels)
+
+
 def plot_slices(emulator: Fitted, through: Any, output: str | None, inputs: Sequence[str] | None) -> Any:
     space, runs, fidelities = emulator.space, emulator.runs, emulator.fidelities
     column = _column(emulator, output)
@@ -57,7 +77,8 @@ def plot_slices(emulator: Fitted, through: Any, output: str | None, inputs: Sequ
         away = np.linalg.norm((features - space.features(centre[None]))[:, space.owners != j], axis=1)
         curves = []
         for level in shown:
-            low, high = emulator.quantiles(column, space.features(line), level, np.array([0.025, 0.975]))
+            quantiles = posterior.run_quantiles if emulator.nuggets(level)[column] else posterior.quantiles
+            low, high = quantiles(space.features(line), level, np.array([0.025, 0.975]))
             rows = known & (nearest == level)
             curves.append(
                 Curve(

@@ -7,6 +7,7 @@ import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.gp.posterior import Posterior
+from mfbo.models.base import Fit
 from mfbo.space import Categorical, Fixed, Real, Space, Variable
 
 #: In features. A variance loses twice as many digits to cancellation as a mean, so it takes the longer step.
@@ -15,18 +16,19 @@ MEAN_STEP, VARIANCE_STEP = 1e-4, 1e-3
 PAIRS = 96
 
 
-def slopes(posterior: Posterior, space: Space, values: Array, level: float) -> tuple[Array, Array]:
-    """Means and standard deviations, each (n, dim), by the user's inputs. NaN along a category or a fixed input."""
+def slopes(fit: Fit, space: Space, values: Array, level: float) -> tuple[Array, Array]:
+    """Means and standard deviations, each (n, dim, outputs), by the user's inputs. NaN along other inputs."""
     numeric = [j for j, variable in enumerate(space.variables) if not isinstance(variable, Categorical | Fixed)]
-    mean, std = np.full((2, len(values), space.dim), np.nan)
+    mean, std = np.full((2, len(values), space.dim, len(fit)), np.nan)
     features, identity = space.features(values), np.eye(len(space.owners))
     for j in numeric if len(values) else ():
-        direction, rate = identity[space.owners == j][0], _rate(space.variables[j], values[:, j])
-        up, down = (posterior.mean(features + sign * MEAN_STEP * direction, level) for sign in (1, -1))
+        direction, rate = identity[space.owners == j][0], _rate(space.variables[j], values[:, j])[:, None]
+        up, down = (fit.mean(features + sign * MEAN_STEP * direction, level) for sign in (1, -1))
         mean[:, j] = rate * (up - down) / (2 * MEAN_STEP)
         for start in range(0, len(values), PAIRS):
             rows = slice(start, start + PAIRS)
-            std[rows, j] = rate[rows] * _spread(posterior, features[rows], VARIANCE_STEP * direction, level)
+            latents = [_spread(latent, features[rows], VARIANCE_STEP * direction, level) for latent in fit.latents]
+            std[rows, j] = rate[rows] * np.sqrt(fit.spread(features[rows], level, np.transpose(latents) ** 2))
     return mean, std / (2 * VARIANCE_STEP)
 
 

@@ -131,7 +131,7 @@ def cross_validate(emulator: Fitted, folds: int | None, seed: int, default: Call
                 top = training.rows(judged & ~held)
                 top = replace(top, levels=np.zeros(len(top)), fidelities=Fidelities((0,)))
                 fit = _fit_alone(emulator.model, top, rng, default)
-                forecasts[3, held] = np.column_stack([own.mean(training.x[held], 0) for own in fit.outputs])
+                forecasts[3, held] = fit.moments(training.x[held], 0)[0]
     rows, columns = np.nonzero(judged[:, None] & ~np.isnan(training.y))
     values = emulator.runs.values[usable_rows(emulator.runs, training.stochastic)]
     table = space.columns(values[rows]) | {
@@ -170,11 +170,10 @@ def _forecast(fit: Fit, held: Training) -> Array:
     result = np.empty((3, *held.y.shape))
     for level in np.unique(held.levels):
         rows = held.levels == level
-        for j, posterior in enumerate(fit.outputs):
-            mean, known = posterior.mean(held.x[rows], level), held.noise_std[rows, j]
-            ends = posterior.run_quantiles(held.x[rows], level, ENDS)
-            if not np.isnan(known).all():
-                own = widened(partial(posterior.quantiles, held.x[rows], level), ENDS, known)
-                ends = np.where(np.isnan(known), ends, own)
-            result[:, rows, j] = mean, *ends
+        x, known = held.x[rows], held.noise_std[rows]
+        result[0, rows] = fit.moments(x, level)[0]
+        result[1:, rows] = fit.quantiles(x, level, ENDS, np.ones(len(fit), bool))
+        if not np.isnan(known).all():
+            own = widened(partial(fit.quantiles, x, level, noisy=np.zeros(len(fit), bool)), ENDS, known)
+            result[1:, rows] = np.where(np.isnan(known), result[1:, rows], own)
     return result

@@ -29,7 +29,7 @@ class Basis:
     def of(deviations: Array, units: Array | float = 1.0, most: int | None = None) -> "Basis":
         """The leading components of (n, m) `deviations`. Time is O(n m min(n, m))."""
         units = np.broadcast_to(units, deviations.shape[1])
-        scaled = deviations / units
+        scaled = deviations if (units == 1).all() else deviations / units
         wide = len(scaled) < scaled.shape[1]
         squares, vectors = np.linalg.eigh(scaled @ scaled.T if wide else scaled.T @ scaled)
         kept = np.flatnonzero(squares > ROUNDING * squares[-1])[::-1][:most]

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from mfbo.arrays import Array
-from mfbo.gp.kernels import Nugget
 from mfbo.gp.kriging import blocks
 from mfbo.gp.model import ExactGP
 from mfbo.gp.posterior import Linked, Posterior
@@ -142,12 +141,6 @@ class LinearPosterior(Posterior):
             noise = self.problem.new_noise(self.problem.training.x[:1], [level])
             self._noise[level] = float(noise.variances(self.log_noise)[0] * self._at(level)[2][0] ** 2)
         return self._noise[level]
-
-    def roughness(self, level: float) -> float:
-        covariance, (weights, _, scale) = self.problem.covariance, self._at(level)
-        pairs = zip(covariance.latents, covariance.slices, strict=True)
-        nuggets = [latent.share(self.kernel[own]) if isinstance(latent, Nugget) else 0.0 for latent, own in pairs]
-        return self.noise_variance(level) + float(weights[0] ** 2 @ nuggets * scale[0] ** 2)
 
     def condition(self, x: Array, levels: Array, y: Array | None = None) -> Posterior:
         training = self.problem.training

@@ -85,7 +85,9 @@ class Kriging:
 
     def leave_one_out(self) -> tuple[Array, Array]:
         """Each run's error (y minus its prediction from the others) and that error's variance, noise included."""
-        variance = 1 / np.maximum(self.inverse().diagonal(), FLAT)
+        inverse_factor = lapack.dtrtri(self.factor, lower=1)[0]
+        precisions = (inverse_factor**2).sum(axis=0) - ((self.trend_rows @ inverse_factor) ** 2).sum(axis=0)
+        variance = 1 / np.maximum(precisions, FLAT)
         return self.alpha * variance, variance
 
     def mean(self, cross: Array, basis: Array) -> Array:

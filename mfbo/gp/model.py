@@ -62,6 +62,8 @@ class ExactGP(Part, GPy.core.GP):
     GPy would ask for `Y_metadata`, and add the trend's share to the variance's gradient.
     """
 
+    inference_method: UniversalKriging
+
     def __init__(self, assembly: Assembly, parameters: Array) -> None:
         split = len(assembly.covariance.prior)
         self.new_noise, self.scaling = assembly.new_noise, assembly.scaling

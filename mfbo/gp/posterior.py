@@ -44,10 +44,6 @@ class Posterior(ABC):
         """The GPy model behind it, or a list of them."""
         raise AttributeError(f"{type(self).__name__} has no GPy model of its own.")
 
-    def roughness(self, level: float) -> float:
-        """The variance of what no smooth function of x explains, which may or may not be noise."""
-        return self.noise_variance(level)
-
     def components(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
         """As `joint`, with a first axis over the equally likely Gaussians that it is a mixture of."""
         mean, covariance = self.joint(x, levels)
@@ -97,7 +93,8 @@ class Posterior(ABC):
 
 def widened(quantiles: Callable[[Array], Array], probabilities: Array, noise_std: Array | float) -> Array:
     """Quantiles after Gaussian noise is added, in quadrature about the median. It is exact for a Gaussian."""
-    own, scores = quantiles(np.append(probabilities, 0.5)), special.ndtri(probabilities)[:, None]
+    own, scores = quantiles(np.append(probabilities, 0.5)), special.ndtri(probabilities)
+    scores = scores.reshape(-1, *[1] * (own.ndim - 1))
     return own[-1] + np.sign(scores) * np.hypot(own[:-1] - own[-1], scores * noise_std)
 
 

@@ -1,7 +1,9 @@
 """The runs that a model learns from."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,8 @@ from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities
 from mfbo.records import RunTable
 from mfbo.space import Space
+
+NUMBER = re.compile(r"-?\d+(\.\d*)?(e[-+]?\d+)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,8 @@ class Training:
     signs: Array | None = None
     #: Whether the simulator is declared to draw random numbers.
     stochastic: bool = False
+    #: The columns of each run of numbered outputs, such as `volts[0]`, `volts[1]`, ....
+    vectors: tuple[range, ...] = ()
 
     @staticmethod
     def of(
@@ -42,17 +48,22 @@ class Training:
         stochastic: bool = False,
     ) -> "Training":
         """From a table of the outputs `names`, with the `noise` that was declared per output and level."""
-        noise_std = table.noise_std.copy()
-        for j, name in enumerate(names):
+        noise_std, first = (
+            table.noise_std.copy() if noise else table.noise_std,
+            names[0].rstrip("0123456789]") if names else "",
+        )
+        for j, name in enumerate(names if noise else ()):
             declared = np.array(noise.get(name, noise.get(None, [np.nan])), dtype=float)
             # One bare figure cannot suit outputs in different units, unless it is zero or they form one vector.
-            if name not in noise and j > 0 and name.rstrip("0123456789]") != names[0].rstrip("0123456789]"):
+            if name not in noise and j > 0 and name.rstrip("0123456789]") != first:
                 declared[declared != 0] = np.nan
             at_runs = np.interp(table.levels, np.arange(len(declared)), declared)
             noise_std[:, j] = np.where(np.isnan(noise_std[:, j]), at_runs, noise_std[:, j])
-        y = np.where(np.isfinite(table.outputs), table.outputs, np.nan)
+        y = np.where(np.isinf(table.outputs), np.nan, table.outputs) if np.isinf(table.outputs).any() else table.outputs
         x = space.features(table.values)
-        everything = Training(x, table.levels, y, noise_std, fidelities, space, table.gradient, stochastic=stochastic)
+        everything = Training(
+            x, table.levels, y, noise_std, fidelities, space, table.gradient, None, stochastic, numbered(names)
+        )
         return everything.rows(usable_rows(table, stochastic))
 
     def __len__(self) -> int:
@@ -75,23 +86,40 @@ class Training:
             return [np.ones(len(self), bool)]
         return [self.levels == level for level in self.fidelities.levels]
 
-    def has_noise(self, level: float) -> bool:
-        """Whether the first output is known to be noisy at `level`: by declaration, or because its repeats differ.
+    def has_noise(self, level: float) -> Array:
+        """(outputs,): which are known to be noisy at `level`, by declaration or because their repeats differ.
 
         Any other scatter may be fine detail of the function, as remeshing leaves, which a rerun would repeat.
         """
-        rows = (self.levels == level) | self.fidelities.continuous
-        if self.stochastic or (self.noise_std[rows, 0] > 0).any():
-            return True
-        runs = np.column_stack([self.levels, self.x, self.y[:, 0]])[rows]
-        return len(np.unique(runs, axis=0)) > len(np.unique(runs[:, :-1], axis=0))
+        rows = np.flatnonzero((self.levels == level) | self.fidelities.continuous)
+        places = np.unique(np.column_stack([self.levels, self.x])[rows], axis=0, return_inverse=True)[1]
+        rows, repeated = rows[np.argsort(places)], np.flatnonzero(np.diff(np.sort(places)) == 0)
+        differ = np.abs(self.y[rows[repeated + 1]] - self.y[rows[repeated]]) > 0
+        return self.stochastic | (self.noise_std > 0)[rows].any(axis=0) | differ.any(axis=0)
+
+    def columns(self, chosen: Any) -> "Training":
+        """The runs that have any of some outputs, with those outputs alone."""
+        gradient = None if self.gradient is None else self.gradient[..., chosen]
+        signs = None if self.signs is None else self.signs[chosen]
+        own = replace(
+            self, y=self.y[:, chosen], noise_std=self.noise_std[:, chosen], gradient=gradient, signs=signs, vectors=()
+        )
+        missing = np.isnan(own.y).all(axis=1)
+        return own.rows(~missing) if missing.any() else own
 
     def output(self, column: int) -> "Training":
-        """The runs that have one output, with that output alone."""
-        gradient = None if self.gradient is None else self.gradient[..., [column]]
-        single = replace(self, y=self.y[:, [column]], noise_std=self.noise_std[:, [column]], gradient=gradient)
-        single = replace(single, signs=None if self.signs is None else self.signs[[column]])
-        return single.rows(~np.isnan(single.y[:, 0]))
+        return self.columns([column])
+
+    def vector(self, columns: range) -> "Training":
+        return self.columns(slice(columns.start, columns.stop))
+
+
+def numbered(names: Sequence[str]) -> tuple[range, ...]:
+    """The positions of each run of names that differ only in a number."""
+    found, start = [], 0
+    for _, run in groupby(names, lambda name: NUMBER.sub("", name)):
+        found.append(range(start, start := start + len([*run])))
+    return tuple(own for own in found if len(own) > 1)
 
 
 def usable_rows(table: RunTable, stochastic: bool = False) -> Array:

@@ -6,6 +6,7 @@ from .base import Posterior as Posterior
 from .base import ScalarModel as ScalarModel
 from .base import Training as Training
 from .coregionalized import Coregionalized as Coregionalized
+from .curves import ReducedBasis as ReducedBasis
 from .deep import DeepGP as DeepGP
 from .nargp import NARGP as NARGP
 from .operators import CurlFree as CurlFree

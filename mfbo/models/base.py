@@ -1,6 +1,7 @@
 """What a model is: settings that turn runs into posteriors."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,9 +26,45 @@ class Fit:
     #: Sentences for the user about what the model chose to do.
     notes: tuple[str, ...] = ()
 
+    @staticmethod
+    def of(posteriors: Sequence[Posterior]) -> "Fit":
+        """Of independent outputs."""
+        return Fit(tuple(posteriors), {"outputs": [posterior.state for posterior in posteriors]})
+
+    def __len__(self) -> int:
+        return len(self.outputs)
+
+    @property
+    def latents(self) -> tuple[Posterior, ...]:
+        """The posteriors that the outputs are made from: the outputs themselves, unless there is a reduced basis."""
+        return self.outputs
+
+    def spread(self, x: Array, level: float, variances: Array) -> Array:
+        """(..., n, latents) -> (..., n, outputs): what independent errors of the `latents` at x give the outputs."""
+        return variances
+
+    def mean(self, x: Array, level: float) -> Array:
+        """(n, outputs)"""
+        return np.reshape([posterior.mean(x, level) for posterior in self.outputs], (len(self), len(x))).T
+
+    def moments(self, x: Array, level: float) -> tuple[Array, Array]:
+        """Means and variances, each (n, outputs)."""
+        each = np.reshape([posterior.moments(x, level) for posterior in self.outputs], (len(self), 2, len(x)))
+        return each[:, 0].T, each[:, 1].T
+
+    def noise_variances(self, level: float) -> Array:
+        """(outputs,): of a new run."""
+        return np.array([posterior.noise_variance(level) for posterior in self.outputs])
+
+    def quantiles(self, x: Array, level: float, probabilities: Array, noisy: Array) -> Array:
+        """(len(probabilities), n, outputs). They are a new run's for the outputs that the mask `noisy` marks."""
+        methods = [own.run_quantiles if flag else own.quantiles for own, flag in zip(self.outputs, noisy, strict=True)]
+        return np.stack([method(x, level, probabilities) for method in methods], axis=-1)
+
     def sample(self, x: Array, level: float, count: int, rng: np.random.Generator) -> Array:
         """(count, n, outputs) joint draws."""
-        return np.stack([posterior.sample(x, level, count, rng) for posterior in self.outputs], axis=-1)
+        draws = [posterior.sample(x, level, count, rng) for posterior in self.outputs]
+        return np.reshape(draws, (len(self), count, len(x))).transpose(1, 2, 0)
 
 
 class Model(ABC):
@@ -70,14 +107,10 @@ class ScalarModel(Model):
     def fit(self, training: Training, rng: np.random.Generator, start: State | None = None) -> Fit:
         count = training.y.shape[1]
         starts = start["outputs"] if start and len(start.get("outputs", ())) == count else [None] * count
-        return _gather([self.fit_output(training.output(j), rng, starts[j]) for j in range(count)])
+        return Fit.of([self.fit_output(training.output(j), rng, starts[j]) for j in range(count)])
 
     def restore(self, training: Training, state: State) -> Fit:
-        return _gather([self.restore_output(training.output(j), own) for j, own in enumerate(state["outputs"])])
-
-
-def _gather(posteriors: list[Posterior]) -> Fit:
-    return Fit(tuple(posteriors), {"outputs": [posterior.state for posterior in posteriors]})
+        return Fit.of([self.restore_output(training.output(j), own) for j, own in enumerate(state["outputs"])])
 
 
 def check_model(model: Any, space: Space, fidelities: Fidelities) -> None:

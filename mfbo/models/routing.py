@@ -1,10 +1,13 @@
 """Which model serves when the user names none."""
 
 from collections.abc import Collection
+from itertools import pairwise
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from mfbo import models
+from mfbo.arrays import Array
 from mfbo.gp.training import Training
 from mfbo.models.base import Model
 
@@ -14,6 +17,8 @@ EXACT_RUNS = 3000
 GRADIENT_RUNS = 1500
 #: A level with no more runs than this gains nothing from a summary.
 SPARSE_RUNS = 1000
+#: A vector with no more entries than this gains nothing from a reduced basis.
+SHORT_VECTOR = 12
 
 
 def same_sign(training: Training) -> list[bool]:
@@ -55,14 +60,45 @@ def _suits(training: Training) -> bool:
     return wanted and exact_runs(training, summarised) <= EXACT_RUNS
 
 
+def reducible(training: Training) -> list[range]:
+    """The vectors to model as one thing: long ones that runs have whole or not at all, whose entries go together."""
+
+    def goes_together(y: Array) -> bool:
+        if len(y) < 3 or np.isnan(y).any():
+            return False
+        # Entries of different sizes and of any order may do so, so it is asked of their standard scores.
+        y = y[:: len(y) // 50 + 1, :: y.shape[1] // 2000 + 1]
+        scores = (y - y.mean(axis=0)) / np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), np.inf) / np.sqrt(len(y))
+        correlations = np.abs(scores.T @ scores - np.eye(y.shape[1]) * (scores**2).sum(axis=0))
+        return bool(scores.any() and np.median(correlations.max(axis=0)[scores.any(axis=0)]) > 0.9)
+
+    pieces = [piece for own in training.vectors if len(own) > SHORT_VECTOR for piece in _split(training, own)]
+    return [own for own in pieces if len(own) > SHORT_VECTOR and goes_together(training.vector(own).y)]
+
+
+def _split(training: Training, vector: range) -> list[range]:
+    """Curves in other units may have been joined end to end. The spread then jumps tenfold at once, and stays there."""
+    y = training.vector(vector).y
+    logs = (
+        np.log10(np.fmax.reduce(y, initial=-np.inf) - np.fmin.reduce(y, initial=np.inf) + 1e-300)
+        if len(y)
+        else np.zeros(len(vector))
+    )
+    sides = np.median(sliding_window_view(np.pad(logs, 5, mode="edge"), 5), axis=1)
+    steps, lasting = np.abs(np.diff(logs)), np.abs(sides[6:-1] - sides[1:-6])
+    cuts = np.flatnonzero((lasting > 1) & (steps > 0.8 * lasting) & (np.minimum(logs[1:], logs[:-1]) > -299)) + 1
+    ends = [0, *(cuts if len(cuts) <= 8 else ()), len(vector)]
+    return [vector[start:stop] for start, stop in pairwise(ends)]
+
+
 def default_model(training: Training, usual: Model) -> Model:
     """`usual`, unless the runs call for another. The sparse model says what it did in its notes and in the log."""
-    runs = np.isfinite(training.y).sum(axis=0).max(initial=0)
-    if runs > EXACT_RUNS:
-        if isinstance(usual, models.Automatic) and all(map(_suits, map(training.output, range(training.y.shape[1])))):
-            return usual
-        own_kernels = isinstance(usual, models.CoKriging) and usual.kernels not in ("matern52", "auto")
-        return models.SparseCoKriging(usual.settings()["kernels"]) if own_kernels else models.SparseCoKriging()
+    runs, automatic = np.isfinite(training.y).sum(axis=0).max(initial=0), isinstance(usual, models.Automatic)
     if runs <= GRADIENT_RUNS and training.gradient is not None and np.isfinite(training.gradient).any():
         return models.GradientEnhanced()
-    return usual
+    if automatic and (runs <= EXACT_RUNS or not training.fidelities.continuous) and reducible(training):
+        return models.ReducedBasis()
+    if runs <= EXACT_RUNS or (automatic and all(map(_suits, map(training.output, range(training.y.shape[1]))))):
+        return usual
+    own_kernels = isinstance(usual, models.CoKriging) and usual.kernels not in ("matern52", "auto")
+    return models.SparseCoKriging(usual.settings()["kernels"]) if own_kernels else models.SparseCoKriging()

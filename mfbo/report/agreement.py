@@ -36,7 +36,9 @@ class Agreement:
 
     def _if_known(self, figure: Callable[[Array], Array], unit: float) -> float:
         """A figure of the level's values, or NaN if the emulator leaves it open by more than a share of `unit`."""
-        low, middle, high = np.quantile(figure(self.draws if self.emulated else self.cheap[None]), [0.05, 0.5, 0.95])
+        low, middle, high = np.quantile(
+            figure(self.cheap[None] if self.draws is None else self.draws), [0.05, 0.5, 0.95]
+        )
         return float(middle) if high - low <= KNOWN * unit else np.nan
 
     @property

@@ -44,7 +44,7 @@ def searched():
     return mfbo.minimize(simulator, BOX, budget=25, seed=0).emulator
 
 
-SCALAR = ["Automatic", "CoKriging", "RecursiveCoKriging", "NARGP", "Coregionalized"]
+SCALAR = ["Automatic", "CoKriging", "RecursiveCoKriging", "NARGP", "Coregionalized", "ReducedBasis"]
 EMULATORS = {name: fitted(getattr(models, name)(), pair(wave)) for name in SCALAR} | {
     "SparseCoKriging": fitted(models.SparseCoKriging(inducing=12), pair(wave)),
     "DeepGP": fitted(models.DeepGP(steps=10), pair(wave)),

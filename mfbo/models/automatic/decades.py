@@ -30,7 +30,7 @@ class Knees:
         scores = scaling.standardise(logs.y[:, 0], logs.levels)
         # One more than the greatest logarithm leaves room for a peak that no run has found.
         heights = scaling.offsets + scaling.scales * [[scores.min()], [scores.max()]] + [[0], [1]]
-        low, high = np.where(signed, sign * np.exp(heights), None).tolist()
+        low, high = np.where(signed, sign * np.exp(heights), np.array(None)).tolist()
         return Knees(low), Knees(high)
 
     @property

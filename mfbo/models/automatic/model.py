@@ -5,7 +5,8 @@ the product of each run's probability when it is predicted from those before it,
 form then brings draws of its hyperparameters, in proportion to its weight.
 """
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -36,6 +37,8 @@ MANY_OUTPUTS = 12
 PROBES = 4
 #: A wrong logarithm magnifies errors at the peaks, so it needs this log Bayes factor (Kass and Raftery, 1995).
 VERY_STRONG = 5.0
+#: For each level, the names of the forms worth trying; None for all.
+Shortlists = Mapping[int, set[str]] | None
 
 
 class Automatic(ScalarModel):
@@ -60,28 +63,33 @@ class Automatic(ScalarModel):
         count = training.y.shape[1]
         if count <= MANY_OUTPUTS:
             return _with_notes(super().fit(training, rng, start), training)
-        probes = np.linspace(0, count - 1, PROBES).round().astype(int).tolist()
-        lean = Automatic(min(self.draws, 6))
-        fitted = {j: lean.fit_output(training.output(j), rng, None) for j in probes}
-        states = {j: posterior.state for j, posterior in fitted.items()}
-        shortlists = [
-            {link["form"] for links in level for link in links}
-            for level in zip(*(state.get("links", ()) for state in states.values()), strict=True)
-        ]
-        for j in sorted(set(range(count)) - set(probes)):
+        # The probes are spread out, and each of the rest follows its neighbour.
+        probes = np.linspace(0, count - 1, PROBES).round().astype(int)
+        order = np.append(probes, np.setdiff1d(np.arange(count), probes))
+        fitted = [*Automatic(min(self.draws, 6)).fit_in_turn(training.columns(order), rng, None, PROBES)]
+        return _with_notes(Fit.of([fitted[position] for position in np.argsort(order)]), training)
+
+    def fit_in_turn(
+        self, training: Training, rng: np.random.Generator, start: State | None, leading: int
+    ) -> Iterator[Posterior]:
+        """Each output's posterior. The `leading` ones try every form, and the rest those that they found useful."""
+        starts, state = (start or {}).get("outputs", []), None
+        useful: dict[int, set[str]] = defaultdict(set)
+        for j in range(training.y.shape[1]):
             # Neighbouring outputs are usually alike, so each starts from the one before, but not from its summaries.
-            fitted[j] = lean.fit_output(training.output(j), rng, states[j - 1] | {"sparse": ()}, shortlists)
-            states[j] = fitted[j].state
-        outputs = tuple(fitted[j] for j in range(count))
-        return _with_notes(Fit(outputs, {"outputs": [states[j] for j in range(count)]}), training)
+            warm = starts[j] if j < len(starts) else None if j < leading else (state or {}) | {"sparse": ()}
+            posterior = self.fit_output(training.output(j), rng, warm, None if j < leading else useful)
+            state = posterior.state
+            for level, links in enumerate(state.get("links", ()) if j < leading else ()):
+                useful[level] |= {link["form"] for link in links}
+            yield posterior
 
     def restore(self, training: Training, state: State) -> Fit:
         return _with_notes(super().restore(training, state), training)
 
     def fit_output(
-        self, training: Training, rng: np.random.Generator, start: State | None, shortlists: Sequence[set[str]] = ()
+        self, training: Training, rng: np.random.Generator, start: State | None, shortlists: Shortlists = None
     ) -> Posterior:
-        """`shortlists` name the forms worth trying at each level."""
         if not spans_decades(training):
             return Extrapolating(self._fit_levels(training, rng, start, shortlists), training)
         knees = self._likeliest_knees(training, rng)
@@ -95,7 +103,10 @@ class Automatic(ScalarModel):
     def _likeliest_knees(self, training: Training, rng: np.random.Generator) -> Knees:
         """By the evidence of some of the runs, under a few of the forms."""
         some = training.rows(thinned(training.levels, SEARCH_RUNS // 2, rng))
-        shortlists = [{Form("nonlinear", (level - 1,), "rbf").name} for level in range(training.fidelities.count)]
+        shortlists = {
+            level: {Form(kind, (level - 1,), "rbf").name for kind in ("varying", "nonlinear")}
+            for level in range(training.fidelities.count)
+        }
 
         def log_evidence(knees: Knees) -> float:
             runs, log_jacobian = knees.apply(some)
@@ -106,7 +117,7 @@ class Automatic(ScalarModel):
         return logarithmic if log_evidence(logarithmic) - log_evidence(plain) > VERY_STRONG else plain
 
     def _fit_levels(
-        self, training: Training, rng: np.random.Generator, start: State | None, shortlists: Sequence[set[str]]
+        self, training: Training, rng: np.random.Generator, start: State | None, shortlists: Shortlists
     ) -> Posterior:
         summarised = sparse_levels(training)
         check_dense(exact_runs(training, summarised), "Automatic")
@@ -125,7 +136,7 @@ class Automatic(ScalarModel):
                 chain.levels.append([])
                 evidence.append({})
                 continue
-            average = ModelAverage(chain, runs, rng, start, shortlists[level] if shortlists else None)
+            average = ModelAverage(chain, runs, rng, start, None if shortlists is None else shortlists[level])
             parents = [int(parent) for parent in np.unique(training.levels) if parent < level]
             average.explore(parents if top else parents[-NEAR:], scaling)
             average.allow_for_roughness()

@@ -1,4 +1,4 @@
-"""A chain whose summarised cheap levels are sparse models, each by itself. The levels above build on them as on any."""
+"""A chain whose fullest levels are sparse models, each by itself. The levels above build on them as on any."""
 
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ from mfbo.models.base import State
 from mfbo.models.chain.link import Sites
 from mfbo.models.chain.posterior import ChainPosterior
 from mfbo.models.chain.propagation import Propagation, kept
-from mfbo.models.sparse.posterior import SparsePosterior
+from mfbo.models.sparse.posterior import LevelView, SparsePosterior
 
 
 class SparsePropagation(Propagation):
@@ -28,7 +28,7 @@ class SparsePropagation(Propagation):
 
     @property
     def size(self) -> int:
-        return super().size + 1000 * len(self.sparse)
+        return super().size + sum(2 * len(own.summarised.bound.inducing) for own in self.sparse.values())
 
     def lengthscales(self, level: int) -> Array | None:
         if (own := self.sparse.get(level)) is None:
@@ -42,16 +42,21 @@ class SparsePropagation(Propagation):
         return self.sparse[level].problem.training if level in self.sparse else super().training(level)
 
     @kept
+    def _view(self, sites: Sites, level: int) -> LevelView:
+        return self.sparse[level].views(sites.x, [0])[0]
+
     def marginals(self, sites: Sites, level: int) -> Marginals:
         if level not in self.sparse:
             return super().marginals(sites, level)
-        mean, variance = self.sparse[level].moments(sites.x, 0)
-        return Marginals(np.ones((1, 1)), mean[None], variance[None])
+        return Marginals(np.ones((1, 1)), self._view(sites, level).mean[None], self._within(sites, level, None)[None])
 
     def _within(self, sites: Sites, level: int, other: Sites | None) -> Array:
         if (own := self.sparse.get(level)) is None:
             return super()._within(sites, level, other)
-        return self.marginals(sites, level).variance if other is None else own.covariance(sites.x, 0, other.x, 0)
+        view = self._view(sites, level)
+        if other is None:
+            return np.maximum(own.summarised.pairwise(view, view, own.kernel), 0)
+        return own.summarised.between(view, self._view(other, level), own.kernel)
 
     def sample(self, sites: Sites, level: int, count: int, rng: np.random.Generator) -> Array:
         if level in self.sparse:

@@ -75,7 +75,7 @@ class Propagation:
 
     def nugget(self, level: int) -> float:
         """The standard deviation of the level's scatter, if that may belong to the function."""
-        return 0.0 if self.training(level).has_noise(0) else self.noise_variance(level) ** 0.5
+        return 0.0 if self.training(level).has_noise(0)[0] else self.noise_variance(level) ** 0.5
 
     @kept
     def inputs(self, sites: Sites, link: Link) -> tuple[Array, Array]:
