@@ -120,14 +120,22 @@ def inverted(exceedance: Callable[[float], Estimate], probability: float, values
     return Statistic(value, (last - first) / 2 / special.ndtri(0.975), ends)
 
 
-def drawn(
-    draws: Array, margins: tuple[float, float] = (0.0, 0.0), within: tuple[float, float] = (-np.inf, np.inf)
-) -> Statistic:
-    """From its value in each of a posterior's `draws`. Its interval reaches `margins` further down and up."""
+def drawn(draws: Array, margin: float = 0.0, within: tuple[float, float] = (-np.inf, np.inf)) -> Statistic:
+    """From its value in each of a posterior's `draws`. Its interval reaches `margin` further each way."""
 
     def ends(level: float) -> tuple[float, float]:
         low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2]).tolist()
-        return max(low - margins[0], within[0]), min(high + margins[1], within[1])
+        return max(low - margin, within[0]), min(high + margin, within[1])
 
     low, middle, high = np.quantile(draws, special.ndtr([-1, 0, 1]))
-    return Statistic(float(middle), float(np.hypot((high - low) / 2, max(margins) / 2)), ends)
+    return Statistic(float(middle), float(np.hypot((high - low) / 2, margin / 2)), ends)
+
+
+def one_sided(found: Statistic, seen: Array, upper: bool) -> Statistic:
+    """A quantile far in the `upper` or the lower tail: all that is known is that it lies beyond the values `seen`."""
+
+    def ends(level: float) -> tuple[float, float]:
+        low, high = found.interval(level)
+        return (min(low, float(seen.max())), np.inf) if upper else (-np.inf, max(high, float(seen.min())))
+
+    return Statistic(found.value, np.inf, ends)

@@ -68,10 +68,10 @@ def unseen_jump(values: Array) -> float:
         return abs(float(values[0])) or 1.0
     head = values[:4096]
     centre = float(np.median(head))
-    if len(values) >= 6:
+    if len(values) >= 20:
         third, _, largest = np.sort(np.partition(np.abs(values - centre), -3)[-3:])
         if largest > 100 * third:
-            # One or two runs have touched the foot of something, and the next may outdo them by as much again.
+            # One or two runs of many have touched the foot of something, and the next may outdo them by as much again.
             most = abs(centre) if abs(centre) > largest else max(largest, 1.0)
             return float(largest / max(third / largest, largest / most))
     # Among few distinct values, levels and replicates may agree on every run by chance.

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from mfbo.arrays import Array
-from mfbo.estimators.distribution import Statistic, drawn
+from mfbo.estimators.distribution import Statistic, drawn, one_sided
 from mfbo.estimators.errors import UNSEEN, Estimate
 from mfbo.estimators.sensitivity import partial_variances, swapped
 from mfbo.tasks.integrate.quadrature import Quadrature, error_ratio
@@ -15,8 +15,8 @@ from mfbo.tasks.integrate.quadrature import Quadrature, error_ratio
 BATCHES, DRAWS, POINTS = 8, 64, 1024
 #: A quantile with fewer of a net's points beyond it gets a wider net.
 FEWEST_BEYOND = 8
-#: Further out than this probability, a model of a few hundred runs at most can suggest a quantile but not bound it.
-FARTHEST = 1 / 300
+#: A model is taken to bound quantiles one decade further out than the target's runs can reach.
+REACH = 10
 
 
 class DrawnStatistics:
@@ -55,20 +55,18 @@ class DrawnStatistics:
 
     def exceedance(self, threshold: float) -> Statistic:
         seen = self.quadrature.at_target(self.column)
-        # Outside the values seen, the model's word is no evidence: the runs alone must rule an event out.
-        unseen = 2 * UNSEEN / len(seen)
-        margin = 1 / self.points + self.failed_share
-        margins = margin + unseen * (threshold < seen.min()), margin + unseen * (threshold >= seen.max())
-        return drawn((self._outputs > threshold).mean(axis=1), margins, (0.0, 1.0))
+        # Outside the values seen, the model's word is no evidence: the runs alone must rule an event in or out.
+        unseen = 0.0 if seen.min() <= threshold < seen.max() else 2 * UNSEEN / len(seen)
+        return drawn((self._outputs > threshold).mean(axis=1), 1 / self.points + self.failed_share + unseen, (0.0, 1.0))
 
     def quantile(self, probability: float) -> Statistic:
-        tail = min(probability, 1 - probability)
+        tail, seen = min(probability, 1 - probability), self.quadrature.at_target(self.column)
         if tail * self.points >= FEWEST_BEYOND:
-            return drawn(np.quantile(self._outputs, probability, axis=1))
-        outputs, weights = self._on_nets(-special.ndtri(tail))
-        draws = np.quantile(outputs, probability, axis=1, weights=weights, method="inverted_cdf")
-        beyond = np.inf if tail < FARTHEST else 0.0
-        return drawn(draws, (beyond, 0.0) if probability < 0.5 else (0.0, beyond))
+            found = drawn(np.quantile(self._outputs, probability, axis=1))
+        else:
+            outputs, weights = self._on_nets(-special.ndtri(tail))
+            found = drawn(np.quantile(outputs, probability, axis=1, weights=weights, method="inverted_cdf"))
+        return found if REACH * tail * len(seen) >= 1 else one_sided(found, seen, upper=probability > 0.5)
 
     def sobol_indices(self, level: float) -> Array:
         measure = self.quadrature.measure

@@ -14,6 +14,9 @@ from mfbo.arrays import Array
 from mfbo.estimators.errors import NOTHING, UNSEEN, Estimate, can_meet_tolerance, unseen_jump
 from mfbo.gp.exact import LinearPosterior
 from mfbo.gp.posterior import Posterior
+from mfbo.gp.problem import LinearProblem
+from mfbo.gp.scaling import Scaling
+from mfbo.gp.training import Training
 from mfbo.models.base import Fit, Model
 from mfbo.models.kernel_means import Measure
 from mfbo.models.routing import default_model
@@ -32,6 +35,16 @@ MOST_RUNS = 300
 TARGET_SHARE = 0.4
 #: Up to this many target runs, the most probable link is overconfident, so the answer averages over this many draws.
 FEW_RUNS, DRAWS = 30, 12
+
+
+class MaternCoKriging(models.CoKriging):
+    """With the likelier Matérn kernel. Under a squared-exponential one, runs are placed as if no kink could hide."""
+
+    def __init__(self) -> None:
+        super().__init__("auto")
+
+    def problems(self, training: Training, scaling: Scaling) -> dict[str, LinearProblem]:
+        return {kernel: self.problem(training, scaling, kernel) for kernel in ("matern52", "matern32")}
 
 
 def error_ratio(posterior: Posterior) -> float:
@@ -70,7 +83,7 @@ class Quadrature(Surrogate):
     @cached_property
     def model(self) -> Model:
         # Slopes are in the user's units, which normal scores are not.
-        return self.study.model or default_model(replace(self.training, gradient=None), models.CoKriging("auto"))
+        return self.study.model or default_model(replace(self.training, gradient=None), MaternCoKriging())
 
     def at_target(self, column: int) -> Array:
         values = self.runs.outputs[self.runs.levels == self.target, column]
@@ -78,9 +91,7 @@ class Quadrature(Surrogate):
 
     @property
     def averages(self) -> bool:
-        return (
-            self.study.model is None and len(self.at_target(0)) <= FEW_RUNS and isinstance(self.model, models.CoKriging)
-        )
+        return isinstance(self.model, MaternCoKriging) and len(self.at_target(0)) <= FEW_RUNS
 
     @cached_property
     def answer(self) -> Fit:
@@ -93,16 +104,21 @@ class Quadrature(Surrogate):
         ok = self.runs.ok[self.runs.levels == self.target]
         return float(1 - ok.mean()) if len(ok) else 0.0
 
-    def mean(self, column: int, fit: Fit | None = None) -> Estimate:
+    def _integral(self, posterior: Posterior) -> tuple[float, float]:
+        """Its value and standard error."""
+        integral = self.measure.integral(posterior, self.target, self.study.rng("integral"))
+        return integral.mean, math.hypot(error_ratio(posterior) * np.sqrt(integral.variance), integral.numerical_error)
+
+    def mean(self, column: int) -> Estimate:
         if not self.modelled:
             return NOTHING
-        posterior, seen = (fit or self.answer).outputs[column], self.at_target(column)
-        integral = self.measure.integral(posterior, self.target, self.study.rng("integral"))
+        (value, error), seen = self._integral(self.answer.outputs[column]), self.at_target(column)
+        # An average is not checked against runs left out, so it may not claim less error than the fit that is.
+        error = max(error, self._integral(self.fit.outputs[column])[1]) if self.averages else error
         unseen = UNSEEN * unseen_jump(seen) / len(seen) if len(seen) > 1 else 0.0
-        errors = [error_ratio(posterior) * np.sqrt(integral.variance), integral.numerical_error, unseen]
         # The kernel's scale is itself an estimate from the target's few runs, which an average has partly allowed for.
         freedom = len(seen) + 1 if self.averages else max(len(seen) - 1, 1)
-        return Estimate(integral.mean, math.hypot(*errors), freedom, self.failed_share * float(np.ptp(seen)))
+        return Estimate(value, math.hypot(error, unseen), freedom, self.failed_share * float(np.ptp(seen)))
 
     def _meets_tolerance(self) -> bool:
         limits = [(k, limit) for k, limit in enumerate(self.settings.tolerances(self.names)) if np.isfinite(limit)]
@@ -111,7 +127,7 @@ class Quadrature(Surrogate):
         fewest = 3 + 2 * len(self.study.space.owners)
         return (
             all(len(self.at_target(k)) >= fewest and can_meet_tolerance(self.at_target(k)) for k, _ in limits)
-            and all(self.mean(k, self.fit).error <= limit / 2 for k, limit in limits)
+            and all(self._integral(self.fit.outputs[k])[1] <= limit / 2 for k, limit in limits)
             and all(self.mean(k).error <= limit for k, limit in limits)
         )
 

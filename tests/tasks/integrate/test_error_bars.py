@@ -83,7 +83,7 @@ def test_far_quantiles_after_quadrature_are_estimated_but_not_bounded():
     truth = stats.norm(0, 5**0.5).ppf
     far, near = result.quantile(1e-5), result.quantile(0.99)
     assert far.value == pytest.approx(truth(1e-5), rel=0.15) and far.interval()[0] == -np.inf
-    assert holds(near, truth(0.99)) and near.standard_error < 0.3
+    assert holds(far, truth(1e-5)) and holds(near, truth(0.99)) and near.standard_error < 0.3
 
 
 @pytest.mark.parametrize("budget", [5, 30])
