@@ -93,11 +93,11 @@ def accuracy(options):
         simulator, start, rows = mfbo.Simulator(levels, list(costs), vectorized=True), time.process_time(), []
         for seed in range(options.repeats):
             result = mfbo.integrate(simulator, laws, budget=budget, method=options.method, seed=seed)
-            rows.append((result.mean - outputs[-1].mean(), result.interval(0.95)[1] - result.mean))
-        errors, halves = np.array(rows).T
+            rows.append(np.array([result.mean, *result.interval(0.95)]) - outputs[-1].mean())
+        errors, low, high = np.array(rows).T
         print(
-            f"{name:14}{best / np.sqrt(np.mean(errors**2)):11.3g}{1.96 * best / halves.mean():12.3g}"
-            f"{np.mean(np.abs(errors) <= halves):9.3f}{(time.process_time() - start) / options.repeats:7.2f}",
+            f"{name:14}{best / np.sqrt(np.mean(errors**2)):11.3g}{2 * 1.96 * best / np.mean(high - low):12.3g}"
+            f"{np.mean((low <= 0) & (high >= 0)):9.3f}{(time.process_time() - start) / options.repeats:7.2f}",
             flush=True,
         )
 
@@ -121,7 +121,8 @@ def call(options):
                 simulator, {"strike": 100}, budget=1e10, method="mlmc", tolerance=tolerance, seed=seed
             )
             error, finest = result.mean - 10.450584, result.groups["fidelities"].iloc[-1][-1]
-            rows.append((error, abs(error) <= result.interval()[1] - result.mean, result.rates["beta"], finest))
+            low, high = result.interval()
+            rows.append((error, low <= 10.450584 <= high, result.rates["beta"], finest))
         errors, covered, betas, finest = np.array(rows).T
         print(
             f"tolerance {tolerance}: RMSE / tolerance {np.sqrt(np.mean(errors**2)) / tolerance:.2f}, covered "

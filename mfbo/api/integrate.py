@@ -1,13 +1,14 @@
 """Propagate the inputs' uncertainty through a simulator."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from mfbo import checks
 from mfbo.api.options import Options, run_task
 from mfbo.space import Fixed, Space
 from mfbo.tasks.integrate import Integrate, IntegrationResult
+from mfbo.tasks.integrate.settings import ByOutput
 
 
 def integrate(
@@ -16,11 +17,11 @@ def integrate(
     *,
     budget: float,
     method: str = "auto",
-    outputs: Any = None,
-    tolerance: Any = None,
+    outputs: str | Sequence[str] | None = None,
+    tolerance: ByOutput | None = None,
     sampling: str | None = None,
     emulator: bool | None = None,
-    known_means: Any = None,
+    known_means: Mapping[Any, ByOutput] | None = None,
     pilot: int | None = None,
     **options: Unpack[Options],
 ) -> IntegrationResult:
@@ -39,6 +40,11 @@ def integrate(
         See `mfbo.tasks.Integrate`.
     options
         See `Loop` and `Loop.run`.
+
+    Returns
+    -------
+    IntegrationResult
+        The `mean` and its `interval`, with the variance, probabilities, quantiles and Sobol indices on demand.
     """
     task = Integrate(
         method,

@@ -19,6 +19,13 @@ from mfbo.estimators.weights import Levels
 MOST_HELPERS = 6
 #: The numbers of replicates to choose from. Fewer are more accurate, and more give a steadier error bar.
 FOLDS = range(8, 16)
+#: How fast variance is taken to fall with the number of Sobol points: between kinked functions' and smooth ones'.
+SOBOL_RATE = 1.3
+
+
+def optimism(helpers: int, freedom: float) -> float:
+    """By how much a regression's error on new rows exceeds that on its own: once for the fit, and once for its use."""
+    return (1 + (helpers + bool(helpers)) / max(freedom - helpers - 1, 0.5)) ** 2
 
 
 def best_chain(
@@ -38,9 +45,7 @@ def best_chain(
         among = correlations[:, levels][:, :, levels] + 1e-10 * np.eye(len(levels))
         towards = correlations[:, levels, target][..., None]
         left = 1 - (towards * np.linalg.solve(among, towards)).sum(axis=(1, 2)) if levels else np.ones(1)
-        # A regression looks better on its own rows than on new ones, twice over.
-        optimism = (1 + (len(levels) + bool(levels)) / max(freedom - len(levels) - 1, 0.5)) ** 2
-        return float(np.maximum(left, 1e-9).mean() * optimism)
+        return float(np.maximum(left, 1e-9).mean() * optimism(len(levels), freedom))
 
     def length(variance: float, levels: Levels) -> float:
         return float((variance * costs[list(levels)].sum() ** rate) ** (1 / (1 + rate)))
@@ -82,7 +87,9 @@ def replicated_counts(
         counts = doubled_counts(variances, costs, start, budget, folds, rate)
         if counts @ costs <= budget * (1 + 1e-12) or folds == choices[0]:
             nets = folds * 2 ** np.floor(np.log2(counts / folds) + 1e-12)
-            options.append((variances @ np.sqrt(nets * counts) ** -rate * folds ** (min(rate, 1.3) - 1), folds, counts))
+            # Only a replicate's own points gain from one another, and those past a whole net gain less.
+            variance = variances @ np.sqrt(nets * counts) ** -rate * folds ** (min(rate, SOBOL_RATE) - 1)
+            options.append((variance, folds, counts))
     _, folds, counts = min(options, key=lambda option: option[0])
     for k in np.argsort(-variances * counts ** (-rate - 1) / costs):
         extra = np.floor((budget * (1 + 1e-13) - counts @ costs) / costs[k])

@@ -133,6 +133,7 @@ def learn_weights(
         elsewhere[elsewhere == 0] = 1.0
         still = np.linalg.diagonal(covariance) == 0
         covariances.append(covariance + np.eye(size) * (still * elsewhere / len(group.values))[..., None])
+        # The ridge is twice a weight's own estimation variance, k / (n - k).
         narrowness = elsewhere / np.where(spread > 0, spread, elsewhere)
         ridges.append(2 * (size - 1) / np.maximum(samples - size, 0.1)[:, None] * narrowness)
     return best_weights(levels, covariances, known, ridges)
@@ -194,10 +195,10 @@ def combine(
         means = np.array([_replicate_mean(terms[fold::folds], group.sobol) for fold in range(folds)])
         value += means.mean()
         variance, freedom, skewness = _sampling_error(group, terms, means, float(share.mean()))
-        # Replicates can all agree by missing the same step or tail.
+        # Replicates can all agree by missing the same step or tail, so that sets a floor.
         missed = max(widest_gap(terms) if folds > 1 else 0.0, jump if rule == "mlmc" or target in group.levels else 0.0)
         unchecked = share.mean() * group.control.unchecked(group.values, weight) if group.control else 0.0
-        variance += (UNSEEN * missed / len(terms)) ** 2 + unchecked**2
+        variance = max(variance, (UNSEEN * missed / len(terms)) ** 2) + unchecked**2
         summaries.append((variance, freedom, skewness, means.mean() + weight.mean(axis=0) @ centre, terms.var(ddof=1)))
     variances, freedoms, skews, term_means, term_variances = np.array(summaries).T
     estimate = Estimate(float(value), 0.0)

@@ -24,7 +24,7 @@ from mfbo.space import Space
 
 #: Likelihood evaluations for one kernel, and the gain in log density worth another step. A control variate gains
 #: little from the last digits of its lengthscales.
-EVALUATIONS, TOLERANCE = 30, 0.1
+EVALUATIONS, TOLERANCE = 30, 0.3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

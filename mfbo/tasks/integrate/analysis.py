@@ -69,14 +69,6 @@ class Analysis:
     def features(self, runs: Runs, most: int | None = None) -> Array:
         return self.measure.space.features(runs.inputs(np.arange(min(runs.count, most or runs.count))))
 
-    def can_emulate(self, count: int) -> bool:
-        return (
-            self.settings.emulator
-            and count <= emulators.MOST_ROWS
-            and 0 < len(self.measure.space.owners) <= emulators.MOST_FEATURES
-            and len(self.samples.names) <= emulators.MOST_OUTPUTS
-        )
-
     def _earlier_emulator(self) -> Posterior | None:
         """Of the user's runs and a smaller budget's; and of the pilot, for a model that cannot be cross-fitted."""
         study = self.study
@@ -84,7 +76,7 @@ class Analysis:
         if emulators.learns_from_pilot(study) and (pilot := self.samples.pilot):
             evaluations += [block for blocks in pilot.blocks for block in blocks]
         useful = [e for e in evaluations if np.isfinite(e.select([self.name])[e.ok]).any()]
-        if not useful or not self.can_emulate(0):
+        if not useful or not self.samples.can_emulate(0):
             return None
         # Without a run of the target, the finest level that has one stands in for it.
         best, target = max(e.request.level for e in useful), study.fidelities.target
@@ -115,20 +107,18 @@ class Analysis:
     def cross_fit(self, k: int, most: int | None = None, effort: int = 1) -> CrossFit:
         """Emulators of the k-th group, or of its first `most` rows."""
         groups, pilot = self.plain_groups, [self.features(self._pilot)] if self._pilot else []
+        trend = Trend(self.earlier, self.ladder[groups[k].levels[-1]]) if self.earlier else None
         return CrossFit(
-            self.study,
-            self.measure,
+            emulators.Learner(self.study, self.measure, trend, effort),
             replace(groups[k], values=groups[k].values[:most]),
             np.vstack([self.features(self.runs[k], most), *pilot]),
             lambda teachers: learn_weights(groups, teachers, self.rule, self.known_means)[k],
-            Trend(self.earlier, self.ladder[groups[k].levels[-1]]) if self.earlier else None,
-            effort,
         )
 
     @cached_property
     def cross_fits(self) -> list[CrossFit | None]:
-        wanted = [not self.cut_short and self.folds > 3 and self.can_emulate(len(g.values)) for g in self.plain_groups]
-        return [self.cross_fit(k) if emulated else None for k, emulated in enumerate(wanted)]
+        enough, sizes = not self.cut_short and self.folds > 3, [len(group.values) for group in self.plain_groups]
+        return [self.cross_fit(k) if enough and self.samples.can_emulate(n) else None for k, n in enumerate(sizes)]
 
     @cached_property
     def groups(self) -> list[Group]:

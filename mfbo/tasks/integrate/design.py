@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from mfbo.arrays import Array
-from mfbo.estimators.allocation import allocate, group_costs
-from mfbo.estimators.chains import FOLDS, MOST_HELPERS, best_chain, replicated_counts
-from mfbo.estimators.counts import share_budget, whole_counts
+from mfbo.estimators.allocation import group_costs
+from mfbo.estimators.chains import FOLDS, SOBOL_RATE, replicated_counts
+from mfbo.estimators.counts import share_budget
 from mfbo.estimators.errors import can_meet_tolerance
 from mfbo.estimators.grouped import control_share
+from mfbo.estimators.pilot import FEWEST_RUNS, Pilot, first_counts, least_counts, pilot_size
 from mfbo.estimators.weights import Levels
 from mfbo.models.smoother import Smoothed
 from mfbo.tasks.base import BUDGET_SPENT, Stop
@@ -20,16 +21,18 @@ from mfbo.tasks.integrate.analysis import Analysis
 from mfbo.tasks.integrate.plan import PILOT, Plan
 from mfbo.tasks.integrate.samples import Runs, Samples
 from mfbo.tasks.integrate.settings import TOLERANCE_MET, Settings
-from mfbo.tasks.study import Study
+from mfbo.tasks.study import ROUNDING, Study
 
 #: Every run is kept in memory, so a study makes at most this many, and this many input values.
 MOST_RUNS, MOST_VALUES = 30_000_000, 400_000_000
-#: How fast variance is taken to fall with the number of Sobol points: between kinked functions' and smooth ones'.
-SOBOL_RATE = 1.3
 #: The outputs whose pilot runs shape the allocation.
 GUIDING_OUTPUTS = 16
 #: An error from few runs is rough, so a study that has a tolerance grows at most this much at a time.
 MOST_GROWTH = 8
+#: A tolerance may be met early, so its pilot is small, and it starts with three runs in each of 16 replicates.
+SHORT_PILOT, FIRST_RUNS, REPLICATES = 24, 48, 16
+#: Correlations are known to a few percent by then.
+LONGEST_PILOT = 512
 
 
 def most_runs(study: Study) -> int:
@@ -96,86 +99,42 @@ class Designer:
         affordable = study.budget / self.prices(study.budget)[list(self.levels)].sum()
         if self.settings.pilot is not None:
             return min(self.settings.pilot, int(0.9 * affordable))
-        if self.settings.emulator and emulators.learns_from_pilot(study) and affordable >= 12:
-            return int(min(affordable / 4, 24 if self.settings.tolerance else emulators.JOINT_ROWS / count))
+        if self.settings.emulator and emulators.learns_from_pilot(study) and affordable >= 2 * FEWEST_RUNS:
+            # The pilot is all that the user's model learns from.
+            return int(min(affordable / 4, SHORT_PILOT if self.settings.tolerance else emulators.JOINT_ROWS / count))
         if count == 1 or self.settings.method == "mc":
             return 0
-        size = max(min(0.1 * affordable, 3 * np.sqrt(affordable), 24 if self.settings.tolerance else 512), count + 3, 6)
-        return round(size) if size <= 0.22 * affordable else 0
+        return pilot_size(affordable, count, SHORT_PILOT if self.settings.tolerance else LONGEST_PILOT)
 
-    def _pilot_covariances(self, spending: float) -> tuple[Array, float, float]:
-        """(outputs, levels, levels), their degrees of freedom, and the rate at which an emulator learns the target."""
-        pilot = self.samples.pilot
-        if pilot is None or pilot.count < 3 or len(pilot.levels) < len(self.costs) or not self.guides:
-            # With nothing to go by, each level is taken to differ from the next by a tenth of the variance or less.
-            steps = 0.1 * (self.costs.min() / self.costs[:-1]) ** 0.3
-            apart = np.append(np.cumsum(steps[::-1])[::-1], 0)
-            return 1 + np.minimum.outer(apart, apart)[None], np.inf, 0.0
-        covariances, rates = [], []
-        for analysis in self.guides:
-            table = left = analysis.tables[PILOT]
-            if self.settings.method == "auto" and analysis.can_emulate(int(spending / self.costs[-1])):
-                left = _unemulated(analysis, pilot, table)
-            covariances.append(np.atleast_2d(np.cov((left - left[0]).T)))
-            if covariances[-1][-1, -1] > 0:
-                rates.append(np.log(table[:, -1].var(ddof=1) / covariances[-1][-1, -1]) / np.log(pilot.count))
-        varying = [covariance / covariance[-1, -1] for covariance in covariances if covariance[-1, -1] > 0]
-        return np.array(varying or [np.eye(len(self.costs))]), pilot.count - 1, float(np.clip(min(rates or [0]), 0, 2))
+    def _pilot(self, emulated: bool) -> Pilot:
+        runs = self.samples.pilot
+        if runs is None or runs.count < 3 or not self.guides:
+            return Pilot.prior(self.costs)
+        return Pilot.of([_unemulated(guide, runs) if emulated else guide.tables[PILOT] for guide in self.guides])
 
-    def _allocated(self, pilot: int) -> Plan:
+    def _allocated(self, pilot_runs: int) -> Plan:
         settings, spending = self.settings, self.study.remaining
         if self.study.fidelities.measured:
-            spending = max(spending / 2, min(spending, 16 * self.costs[-1]))
+            # Half is kept until the costs are better known, unless that leaves too little for an error bar.
+            spending = max(spending / 2, min(spending, REPLICATES * self.costs[-1]))
         if settings.tolerance:
-            spending = min(spending, 48 * self.costs[list(self.levels)].sum())
-        costs, rate = self.prices(spending), SOBOL_RATE if settings.sobol else 1.0
-        affordable = spending / costs[-1] * (1 + 1e-12)
-        fewest, floor = int(np.clip(affordable / 6, 2, 8)), 0.0
-        groups: list[Levels]
-        if affordable < 4 or len(self.levels) == 1:
-            groups, variances = [(self.target,)], np.ones(1)
-        elif settings.method == "mc":
-            controlled = spending >= 6 * costs[list(self.levels)].sum()
-            groups, variances = [self.levels if controlled else (self.target,)], np.ones(1)
-        elif settings.method == "auto":
-            covariances, freedom, learning = self._pilot_covariances(spending)
-            rate += learning * min(1, emulators.TRAINING_ROWS / affordable)
-            most = int(min(affordable // 8, freedom - 2)) or 1
-            groups, variances = best_chain(covariances, freedom, costs, rate, most, self.known)
-            # A small pilot can flatter the cheap levels, and only the target's own runs check the error bar.
-            floor = 0.6 if np.isinf(freedom) else float(np.clip(2 / np.sqrt(freedom), 0.1, 0.6))
-        else:
-            covariances, freedom, _ = self._pilot_covariances(spending)
-            kept = self.levels
-            if settings.method == "mlblue" and self.target > MOST_HELPERS:
-                # Among so many levels a pilot would show combinations that are perfect only by chance.
-                kept = best_chain(covariances, freedom, costs, 1.0, int(min(MOST_HELPERS, freedom / 3)), self.known)[0][
-                    0
-                ]
-            covariance = _hedged(covariances.mean(axis=0)[np.ix_(kept, kept)], freedom)
-            allocation = allocate(covariance, costs[list(kept)], spending, settings.method, fewest)
-            groups = [tuple(kept[j] for j in levels) for levels in allocation.groups]
-            variances = allocation.counts**2.0 * group_costs(groups, costs)
-        prices = group_costs(groups, costs)
-        least = np.full(len(groups), float(fewest if len(groups) > 1 else 1))
-        # The target's group also has to teach a weight for each of its cheap levels.
-        first = max(range(len(groups)), key=lambda k: (groups[k][-1], len(groups[k])))
-        floor = max(floor, min(5 * (len(groups[first]) - 1) * prices[first] / spending, 0.3))
-        least[first] = max(least[first], np.floor(floor * spending / prices[first]))
-        if least @ prices > spending * (1 + 1e-12) and len(groups) > 1:
+            spending = min(spending, FIRST_RUNS * self.costs[list(self.levels)].sum())
+        costs, rate, share = self.prices(spending), SOBOL_RATE if settings.sobol else 1.0, 0.0
+        groups: list[Levels] = [(self.target,)]
+        variances, several = np.ones(1), len(self.levels) > 1 and spending * (1 + ROUNDING) >= 4 * costs[-1]
+        if several and settings.method == "auto":
+            pilot = self._pilot(self.samples.can_emulate(int(spending / self.costs[-1])))
+            (groups, variances), share = pilot.chain(costs, spending, rate, self.known), pilot.target_share
+        elif several and settings.method != "mc":
+            groups, variances = self._pilot(False).allocation(settings.method, costs, spending)
+        elif several and spending >= FEWEST_RUNS * costs[list(self.levels)].sum():
+            groups = [self.levels]
+        prices, least = group_costs(groups, costs), least_counts(groups, costs, spending, share)
+        if len(groups) > 1 and least @ prices > spending * (1 + ROUNDING):
             groups, variances, prices, least = [(self.target,)], np.ones(1), costs[-1:], np.ones(1)
-        counts = whole_counts(share_budget(variances, prices, least, spending, rate), variances, prices, spending)
-        replicates = None
-        if settings.sobol and counts.min() >= 4:
-            choices = [16] if settings.tolerance and counts.min() >= 16 else [n for n in FOLDS if n <= counts.min()]
-            replicates, counts = replicated_counts(variances, prices, least, spending, rate, choices or [counts.min()])
-        return Plan(
-            [self.levels, *groups],
-            [pilot, *counts.tolist()],
-            replicates and int(replicates),
-            (*variances.tolist(),),
-            rate,
-        )
+        choices = ([REPLICATES] if settings.tolerance else FOLDS) if settings.sobol else []
+        replicates, counts = first_counts(variances, prices, least, spending, rate, choices)
+        return Plan([self.levels, *groups], [pilot_runs, *counts.tolist()], replicates, (*variances.tolist(),), rate)
 
     def _extended(self, plan: Plan) -> Plan | Stop:
         study, spending, variances = self.study, self.study.remaining, np.array(plan.variances)
@@ -192,6 +151,7 @@ class Designer:
             return self.spent
         if (raised or self.settings.tolerance) and (shares := self.variance_shares(len(counts))) is not None:
             variances = shares * counts**plan.rate
+        # Measured costs may run high, so the budget's end is approached in steps.
         return self.grown(plan, variances, 0.8 * spending if study.fidelities.measured else spending)
 
     def grown(self, plan: Plan, variances: Array, spending: float) -> Plan:
@@ -222,22 +182,9 @@ class Designer:
         return np.mean(shares, axis=0) if shares else None
 
 
-def _unemulated(analysis: Analysis, pilot: Runs, table: Array) -> Array:
+def _unemulated(analysis: Analysis, pilot: Runs) -> Array:
     """The part of the pilot's outputs that an emulator cannot predict."""
-    x, everything = analysis.features(pilot), np.ones(len(table), bool)
-    smoother = emulators.learn_smoother(
-        analysis.study, analysis.measure, x, table[:, -1:], np.ones(1), np.arange(len(x)), None
-    )
-    predicted = Smoothed(smoother, everything, table).left_out
-    return table - control_share(table[None, :, -1], predicted[None, :, -1], everything[None]) * predicted
-
-
-def _hedged(covariance: Array, freedom: float) -> Array:
-    """A small pilot understates what the cheap levels leave of the target, so more of that is added."""
-    cheap = len(covariance) - 1
-    explained = (
-        covariance[-1, :-1] @ np.linalg.pinv(covariance[:-1, :-1], rtol=1e-10, hermitian=True) @ covariance[:-1, -1]
-    )
-    hedged = covariance.copy()
-    hedged[-1, -1] += max(covariance[-1, -1] - explained, 1e-10) * 2 * cheap / max(freedom - cheap - 1, 0.5)
-    return hedged
+    x, table, rows = analysis.features(pilot), analysis.tables[PILOT], np.ones(pilot.count, bool)
+    smoother = emulators.Learner(analysis.study, analysis.measure).smoother(x, table[:, -1:], np.ones(1), rows)
+    predicted = Smoothed(smoother, rows, table).left_out
+    return table - control_share(table[None, :, -1], predicted[None, :, -1], rows[None]) * predicted

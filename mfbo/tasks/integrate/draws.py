@@ -9,7 +9,8 @@ from mfbo.arrays import Array
 from mfbo.estimators.distribution import Statistic, drawn, one_sided
 from mfbo.estimators.errors import UNSEEN, Estimate
 from mfbo.estimators.sensitivity import partial_variances, swapped
-from mfbo.tasks.integrate.quadrature import Quadrature, error_ratio
+from mfbo.models.quadrature import error_ratio
+from mfbo.tasks.integrate.quadrature import Quadrature
 
 #: Each batch of draws has its own net of points, so that the intervals include the nets' error.
 BATCHES, DRAWS, POINTS = 8, 64, 1024

@@ -1,8 +1,8 @@
 """Emulators as free levels: cross-fitted to a group's own runs, or fitted beforehand to runs that are not averaged."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -26,8 +26,8 @@ TRAINING_ROWS, KERNEL_ROWS = 256, 96
 NODES = 4096
 #: At most this many runs train an emulator of all levels.
 JOINT_ROWS = 600
-#: The errors at this many of the least certain runs are carried outwards, to this many points for each fold.
-OUTERMOST, TAIL_NODES = 8, 256
+#: The errors at this many of the least certain runs are carried outwards, to this many points.
+OUTERMOST, TAIL_NODES = 8, 2048
 
 
 def model_space(study: Study) -> Space:
@@ -66,55 +66,45 @@ def some_runs(evaluations: Sequence[Evaluation], masks: Sequence[Array]) -> list
     return found
 
 
-def learn_smoother(
-    study: Study,
-    measure: Measure,
-    x: Array,
-    y: Array,
-    weights: Array,
-    rows: Array,
-    trend: Trend | None,
-    effort: int = 1,
-) -> Smoother:
-    """On the points `x`, with a kernel that suits the sum of the columns of `y` with `weights`, learnt from `rows`."""
-    rows = rows[: effort * KERNEL_ROWS]
-    kernels = "auto" if learns_from_pilot(study) else getattr(study.model, "kernels", "auto")
-    # The target's group is free to choose its weights once the emulator has had its say; the others follow.
-    helpers = y[rows, :-1] if np.isclose(weights[-1], 1) else y[rows, :0]
-    if trend:
-        helpers = np.column_stack([helpers, trend(x[rows])])
-    model, rng = models.CoKriging(kernels, effort), study.rng("kernel")
-    mode = learn_kernel(model, measure.space, x[rows], y[rows] @ weights, helpers, y[rows, -1].std(), rng)
-    return Smoother(mode, measure, x, trend)
+@dataclass(frozen=True, eq=False)
+class Learner:
+    study: Study
+    measure: Measure
+    trend: Trend | None = None
+    #: Multiplies the work.
+    effort: int = 1
+
+    def smoother(self, x: Array, y: Array, weights: Array, teaching: Array) -> Smoother:
+        """On the points `x`, with a kernel for the sum of the columns of `y` with `weights` in the `teaching` rows."""
+        study, rows = self.study, np.flatnonzero(teaching)[: self.effort * KERNEL_ROWS]
+        kernels = "auto" if learns_from_pilot(study) else getattr(study.model, "kernels", "auto")
+        # The target's group is free to choose its weights once the emulator has had its say; the others follow.
+        helpers = y[rows, :-1] if np.isclose(weights[-1], 1) else y[rows, :0]
+        if self.trend:
+            helpers = np.column_stack([helpers, self.trend(x[rows])])
+        model, rng = models.CoKriging(kernels, self.effort), study.rng("kernel")
+        mode = learn_kernel(model, self.measure.space, x[rows], y[rows] @ weights, helpers, y[rows, -1].std(), rng)
+        return Smoother(mode, self.measure, x, self.trend)
 
 
 class CrossFit:
     """For each fold of a group, an emulator of its levels that has not seen that fold.
 
     `x` holds the features of the group's rows, then of its pilot's. The folds fall into parts that share a kernel,
-    learnt from the other parts for the sum of levels that `weigh(teachers)` gives. `effort` multiplies the work.
+    learnt from the other parts for the sum of levels that `weigh(teachers)` gives.
     """
 
-    def __init__(
-        self,
-        study: Study,
-        measure: Measure,
-        group: Group,
-        x: Array,
-        weigh: Callable[[Array], Array],
-        trend: Trend | None,
-        effort: int = 1,
-    ) -> None:
-        self.study, self.measure, self.group = study, measure, group
+    def __init__(self, learner: Learner, group: Group, x: Array, weigh: Callable[[Array], Array]) -> None:
+        self.study, self.measure, self.group = learner.study, learner.measure, group
         count, folds, y = len(group.values), group.folds, np.vstack([group.values, group.pilot])
         fold_of = np.r_[np.arange(count) % folds, np.full(len(group.pilot), -1)]
-        pilot, most = np.arange(count, len(y)), effort * TRAINING_ROWS
+        pilot, most = np.arange(count, len(y)), learner.effort * TRAINING_ROWS
         training, teaching = np.r_[pilot[: most // 4], : min(count, most)][:most], np.r_[: group.head, pilot]
+        # A kernel needs about 20 rows, so with fewer in a half it is learnt from two thirds.
         parts = np.arange(folds) % (2 if len(y) > 40 else 3)
         teachers = parts != np.unique(parts)[:, None]
-        learn = partial(learn_smoother, study, measure, x[training], y[training], trend=trend, effort=effort)
         smoothers = [
-            learn(weights, np.flatnonzero(np.append(allowed, True)[fold_of[training]]))
+            learner.smoother(x[training], y[training], weights, np.append(allowed, True)[fold_of[training]])
             for allowed, weights in zip(teachers, weigh(teachers), strict=True)
         ]
         self.fits = [Smoothed(smoothers[parts[k]], fold_of[training] != k, y[training]) for k in range(folds)]
@@ -133,12 +123,13 @@ class CrossFit:
         folds, deviations = self.group.folds, np.empty(len(x))
         for fold, fit in enumerate(self.fits):
             deviations[fold::folds] = fit.deviations(x[fold::folds])
-        outermost, beyond = np.argsort(deviations)[-OUTERMOST:], 0.0
-        for fold, fit in enumerate(self.fits):
-            nodes, weights = self.measure.wide_nodes(TAIL_NODES, -special.ndtri(0.5 / len(x)), self._rng("tail", fold))
-            there = fit.deviations(nodes)
-            beyond += weights @ (there * (there > deviations.max())) / folds
-        return outermost, beyond / deviations[outermost]
+        nodes, weights = self.measure.wide_nodes(TAIL_NODES, -special.ndtri(0.5 / len(x)), self._rng("tail", 0))
+        pairs = zip(self.fits, np.array_split(nodes, folds), strict=True)
+        there, outermost = (
+            np.concatenate([fit.deviations(own) for fit, own in pairs]),
+            deviations.argsort()[-OUTERMOST:],
+        )
+        return outermost, weights @ (there * (there > deviations.max())) / deviations[outermost]
 
     def _rng(self, purpose: str, fold: int) -> np.random.Generator:
         return self.study.rng(f"{purpose} of {self.group.levels}", fold)

@@ -9,13 +9,12 @@ from mfbo.estimators.allocation import group_costs
 from mfbo.estimators.errors import can_meet_tolerance
 from mfbo.tasks.base import Stop
 from mfbo.tasks.integrate.analysis import Analysis
-from mfbo.tasks.integrate.design import Designer
+from mfbo.tasks.integrate.design import REPLICATES, Designer
 from mfbo.tasks.integrate.plan import Plan, Progress
 from mfbo.tasks.integrate.settings import TOLERANCE_MET, Settings
 
 #: The samples that the first three levels start with, and the fewest of a later one, if the budget allows.
 FIRST, LATER = 128, 16
-REPLICATES = 16
 
 
 def refines(progress: Progress, settings: Settings) -> bool:

@@ -11,7 +11,7 @@ from mfbo.arrays import Array
 from mfbo.estimators.weights import Levels
 from mfbo.models.kernel_means import Measure
 from mfbo.records import Evaluation
-from mfbo.tasks.integrate.emulators import model_space
+from mfbo.tasks.integrate import emulators
 from mfbo.tasks.integrate.plan import PILOT, Progress, is_sampled
 from mfbo.tasks.integrate.settings import Settings
 from mfbo.tasks.study import Study
@@ -57,7 +57,7 @@ class Runs:
 class Samples:
     def __init__(self, study: Study, settings: Settings) -> None:
         self.study, self.settings, self.progress = study, settings, Progress(study)
-        self.names, self.measure = settings.integrated(study), Measure(model_space(study))
+        self.names, self.measure = settings.integrated(study), Measure(emulators.model_space(study))
 
     @cached_property
     def runs(self) -> list[Runs]:
@@ -76,6 +76,14 @@ class Samples:
     @property
     def pilot(self) -> Runs | None:
         return next((runs for runs in self.runs if runs.position == PILOT), None)
+
+    def can_emulate(self, count: int) -> bool:
+        return (
+            self.settings.emulator
+            and count <= emulators.MOST_ROWS
+            and 0 < len(self.measure.space.owners) <= emulators.MOST_FEATURES
+            and len(self.names) <= emulators.MOST_OUTPUTS
+        )
 
     def filled(self, column: int, finest: int) -> tuple[dict[int, Array], float]:
         """Each group's outputs by its position, and the share of the `finest` level's runs that failed.

@@ -17,6 +17,8 @@ METHODS = ("auto", "quadrature", "mc", "mfmc", "mlmc", "mlblue")
 TOLERANCE_MET = Stop("the tolerance is met")
 #: Quadrature fits a model to each output at every step, so it takes no more than this.
 MOST_MODELLED = 256
+#: One figure for every output, or one for each by name.
+ByOutput = float | Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class Settings:
 
     def known(self, fidelities: Fidelities, name: str | None = None) -> dict[int, float]:
         """The known means of the output `name` by rung; without it, of any output."""
-        rungs, means = fidelities.ladder, {}
+        rungs, means = fidelities.ladder if self.known_means else [], {}
         for fidelity, mean in self.known_means.items():
             if (level := fidelities.level(fidelity)) not in rungs[:-1]:
                 cheap = [fidelities.label(rung) for rung in rungs[:-1]]

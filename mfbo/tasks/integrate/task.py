@@ -1,9 +1,11 @@
 """The integration task."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from scipy.stats import qmc
 
+from mfbo.estimators.pilot import FEWEST_RUNS
 from mfbo.space.region import Region
 from mfbo.tasks.base import Proposal, Stop, Wait
 from mfbo.tasks.integrate.design import most_runs
@@ -11,11 +13,9 @@ from mfbo.tasks.integrate.plan import is_sampled
 from mfbo.tasks.integrate.quadrature import Quadrature
 from mfbo.tasks.integrate.result import IntegrationResult
 from mfbo.tasks.integrate.sampler import Sampler
-from mfbo.tasks.integrate.settings import MOST_MODELLED, Settings
+from mfbo.tasks.integrate.settings import MOST_MODELLED, ByOutput, Settings
 from mfbo.tasks.study import Study
 
-#: With fewer runs of the target than this, their spread gives no useful error bar, and "auto" trusts a model instead.
-FEWEST_SAMPLES = 6
 MOST_LEVELS = 64
 
 
@@ -45,29 +45,25 @@ class Integrate:
         self,
         method: str = "auto",
         *,
-        outputs: Any = None,
-        tolerance: Any = None,
+        outputs: str | Sequence[str] | None = None,
+        tolerance: ByOutput | None = None,
         sampling: str | None = None,
         emulator: bool | None = None,
-        known_means: Any = None,
+        known_means: Mapping[Any, ByOutput] | None = None,
         pilot: int | None = None,
     ) -> None:
         # A store keeps them as pairs, since JSON's keys are text.
         pairs = isinstance(known_means, list) and all(isinstance(p, list) and len(p) == 2 for p in known_means)
-        self.settings = Settings.of(
-            method, outputs, tolerance, sampling, emulator, dict(known_means) if pairs else known_means, pilot
-        )
+        known = dict(known_means) if pairs else known_means  # type: ignore[arg-type]
+        self.settings = Settings.of(method, outputs, tolerance, sampling, emulator, known, pilot)
 
     def __repr__(self) -> str:
         return f"Integrate({self.settings.method!r})"
 
     def describe(self) -> dict[str, Any]:
         settings = self.settings
-        described = {
-            "task": "integrate",
-            "method": settings.method,
-            "outputs": settings.outputs and [*settings.outputs],
-        }
+        outputs = settings.outputs and [*settings.outputs]
+        described = {"task": "integrate", "method": settings.method, "outputs": outputs}
         if settings.method == "quadrature":
             return described
         return described | {
@@ -97,8 +93,9 @@ class Integrator:
         cost = study.fidelities.cost(study.fidelities.target)
         if (latest and is_sampled(latest)) or cost is None or not settings.emulator or not study.space.free.any():
             return False
+        # Too few runs give no error bar of their own, so a model is trusted instead.
         # Runs that a smaller budget chose for quadrature cannot be averaged, so only what is left of it counts.
-        return not study.affords(FEWEST_SAMPLES * cost) and len(settings.integrated(study)) <= MOST_MODELLED
+        return not study.affords(FEWEST_RUNS * cost) and len(settings.integrated(study)) <= MOST_MODELLED
 
     def propose(self, study: Study) -> Proposal | Stop | Wait:
         if self._by_quadrature(study):

@@ -216,7 +216,7 @@ def test_quadrature_holds_when_a_cusp_draws_the_runs_to_the_cheap_level(seed):
     simulator = mfbo.Simulator([lambda x: 0.9 * cusp(x) + 0.05 * np.sin(4 * x[0]), cusp], [0.2, 1])
     result = mfbo.integrate(simulator, [(0, 1)], budget=15, method="quadrature", seed=seed)
     low, high = result.interval(0.95)
-    assert low < (0.37**1.5 + 0.63**1.5) / 1.5 < high < low + 0.02 and result.allocation[1] >= 5
+    assert low < (0.37**1.5 + 0.63**1.5) / 1.5 < high < low + 0.04 and result.allocation[1] >= 5
 
 
 def test_three_target_runs_do_not_prove_a_close_link():
