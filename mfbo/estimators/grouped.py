@@ -51,7 +51,7 @@ class Control:
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class LevelGroup:
     """Runs of some levels on the same inputs. `teachers` are always (sets, folds): the folds that each set may use."""
 
     levels: Levels
@@ -108,7 +108,7 @@ class Combination:
 
 
 def learn_weights(
-    groups: Sequence[Group],
+    groups: Sequence[LevelGroup],
     teachers: Array,
     rule: str = "mlblue",
     known: Collection[int] = (),
@@ -156,7 +156,7 @@ def control_share(values: Array, predictions: Array, allowed: Array) -> Array:
     return np.where(slopes > 0.8, 1.0, np.maximum(slopes, 0.0))
 
 
-def _cross_fitted(groups: Sequence[Group], rule: str, known: Collection[int]) -> tuple[list[Array], Array]:
+def _cross_fitted(groups: Sequence[LevelGroup], rule: str, known: Collection[int]) -> tuple[list[Array], Array]:
     """Each fold's weights and shares of its emulators, learnt from the other folds."""
     teachers = ~np.eye(groups[0].folds, dtype=bool)
     fitted = [group.control.teaching if group.control else None for group in groups]
@@ -172,7 +172,7 @@ def _cross_fitted(groups: Sequence[Group], rule: str, known: Collection[int]) ->
 
 
 def combine(
-    groups: Sequence[Group], rule: str = "mlblue", known: Collection[int] = (), jump: float = 0.0
+    groups: Sequence[LevelGroup], rule: str = "mlblue", known: Collection[int] = (), jump: float = 0.0
 ) -> Combination:
     """Estimate the highest level's mean. The levels in `known` have mean zero.
 
@@ -210,7 +210,7 @@ def combine(
     return Combination(estimate, weights, shares, variances, term_means, term_variances)
 
 
-def _typical(group: Group) -> Array:
+def _typical(group: LevelGroup) -> Array:
     first, control = group.values[0], group.control
     typical = first + (group.values - first).mean(axis=0)
     if control:
@@ -227,7 +227,7 @@ def _replicate_mean(terms: Array, sobol: bool) -> float:
     return float(np.add.reduceat(terms, sizes.cumsum() - sizes) / sizes @ powers / powers.sum())
 
 
-def _sampling_error(group: Group, terms: Array, means: Array, share: float) -> tuple[float, float, float]:
+def _sampling_error(group: LevelGroup, terms: Array, means: Array, share: float) -> tuple[float, float, float]:
     """The variance that a group's terms show in their mean, its degrees of freedom, and that mean's skewness."""
     count = len(terms)
     if group.sobol or share:

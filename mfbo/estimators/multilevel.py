@@ -37,7 +37,7 @@ class Corrections:
         last = (recent * shrink ** np.arange(len(recent))).max(initial=0.0)
         return float(last * (shrink ** np.arange(1, self.left + 1)).sum())
 
-    def steadied(self, count: int) -> Array:
+    def smoothed_variances(self, count: int) -> Array:
         """The variances of `count` levels. Those from few samples, or none, are held near their extrapolation."""
         shrink = 2 ** -np.fmax(decay(self.variances), LEAST_RATE)
         variances = list(self.variances[:2])
@@ -48,6 +48,6 @@ class Corrections:
 
     def counts(self, costs: Array, tolerance: float) -> Array:
         """The fractional counts that leave sampling its share of `tolerance`, for as many levels as `costs`."""
-        variances = self.steadied(len(costs))
+        variances = self.smoothed_variances(len(costs))
         share = 0.5 if len(costs) < len(self.means) + self.left else 1.0
         return np.sqrt(variances / costs) * np.sqrt(variances * costs).sum() / (share * tolerance**2)

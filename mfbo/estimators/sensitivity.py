@@ -72,7 +72,7 @@ def corrected_indices(
     for fold, net in enumerate(nets):
         own = errors[fold] - centre
         found.append(_corrected_variances(partial(emulator, fold), net, x[fold::folds], own, columns))
-    parts, explained, guesses = map(np.array, zip(*found, strict=True))
+    parts, explained, emulated = map(np.array, zip(*found, strict=True))
     unexplained = np.array([np.mean((own - centre) ** 2) for own in errors])[:, None, None]
     wholes = explained[:, None, None] + unexplained
     whole = max(wholes.mean(), np.finfo(float).tiny)
@@ -83,6 +83,6 @@ def corrected_indices(
         return ratio + sign * (special.stdtrit(folds - 1, (1 + level) / 2) * error + allowance)
 
     # The runs do not say how the emulator's error divides among the inputs; the estimate divides it as the rest.
-    middle = parts + np.clip(guesses.mean(axis=0), 0, 1) * unexplained
+    middle = parts + np.clip(emulated.mean(axis=0), 0, 1) * unexplained
     highest = np.fmax(bound(parts + unexplained, 1), bound(middle, 1))
     return np.clip([middle.mean(axis=0) / whole, bound(parts, -1), highest], 0, 1)

@@ -3,12 +3,12 @@ import pytest
 from scipy import stats
 
 from mfbo.estimators.errors import unseen_jump
-from mfbo.estimators.grouped import Group, combine
+from mfbo.estimators.grouped import LevelGroup, combine
 
 
 def test_intervals_of_a_skewed_mean_miss_less_often_than_students():
     samples = np.random.default_rng(0).lognormal(size=(1500, 40, 1))
-    low, high = np.array([combine([Group((0,), y, y[:0], 1, False)]).estimate.interval(0.95) for y in samples]).T
+    low, high = np.array([combine([LevelGroup((0,), y, y[:0], 1, False)]).estimate.interval(0.95) for y in samples]).T
     students = samples.mean(axis=1) + stats.t.ppf(0.975, 39) * stats.sem(samples, axis=1)
     assert np.mean(high < np.exp(0.5)) < 0.75 * np.mean(students < np.exp(0.5))
     assert np.mean((low < np.exp(0.5)) & (np.exp(0.5) < high)) > 0.92

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from mfbo.estimators.grouped import Group, combine
+from mfbo.estimators.grouped import LevelGroup, combine
 from mfbo.estimators.multilevel import Corrections
 from mfbo.estimators.points import Points
 
@@ -15,8 +15,8 @@ def test_learnt_weights_leave_no_bias_at_all(rule):
     pilot, expectation = outcomes[[0, 1, 1, 2]], 0.0
     for rows in map(np.array, itertools.product(range(3), repeat=6)):
         groups = [
-            Group((0, 1), outcomes[rows[:3]], pilot, 3, False),
-            Group((0,), outcomes[rows[3:], :1], pilot[:, :1], 3, False),
+            LevelGroup((0, 1), outcomes[rows[:3]], pilot, 3, False),
+            LevelGroup((0,), outcomes[rows[3:], :1], pilot[:, :1], 3, False),
         ]
         expectation += chances[rows].prod() * combine(groups, rule).estimate.value
     assert expectation == pytest.approx(chances @ outcomes[:, 1], abs=1e-12)
@@ -24,14 +24,14 @@ def test_learnt_weights_leave_no_bias_at_all(rule):
 
 def test_one_level_gives_the_sample_mean_and_its_error():
     values = np.random.default_rng(0).normal(1e9, 2, (500, 1))
-    estimate = combine([Group((0,), values, values[:0], 1, False)]).estimate
+    estimate = combine([LevelGroup((0,), values, values[:0], 1, False)]).estimate
     assert estimate.value == pytest.approx(values.mean(), abs=1e-6)
     assert estimate.error == pytest.approx(values.std(ddof=1) / np.sqrt(500), rel=1e-6)
 
 
 def test_replicates_that_agree_on_a_step_do_not_claim_certainty():
     values = np.repeat([0.0, 1.0, 1.0, 1.0], 8)[:, None]
-    assert combine([Group((0,), values, values[:0], 8, True)]).estimate.error >= 1 / 32
+    assert combine([LevelGroup((0,), values, values[:0], 8, True)]).estimate.error >= 1 / 32
 
 
 @pytest.mark.parametrize("replicates", [None, 1, 5])

@@ -9,7 +9,7 @@ import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.estimators.errors import NOTHING, Estimate, unseen_jump
-from mfbo.estimators.grouped import Combination, Group, combine, learn_weights
+from mfbo.estimators.grouped import Combination, LevelGroup, combine, learn_weights
 from mfbo.estimators.multilevel import Corrections
 from mfbo.gp.posterior import Posterior
 from mfbo.models.smoother import Trend
@@ -17,7 +17,7 @@ from mfbo.records import SINGLE_OUTPUT
 from mfbo.tasks.integrate import emulators
 from mfbo.tasks.integrate.emulators import CrossFit
 from mfbo.tasks.integrate.plan import PILOT, is_sampled
-from mfbo.tasks.integrate.samples import Runs, Samples
+from mfbo.tasks.integrate.samples import GroupRuns, Samples
 
 
 class Analysis:
@@ -66,7 +66,7 @@ class Analysis:
         """Which of the `groups` has most runs of the finest level."""
         return max(enumerate(self.plain_groups), key=lambda pair: (pair[1].levels[-1], len(pair[1].values)))[0]
 
-    def features(self, runs: Runs, most: int | None = None) -> Array:
+    def features(self, runs: GroupRuns, most: int | None = None) -> Array:
         return self.measure.space.features(runs.inputs(np.arange(min(runs.count, most or runs.count))))
 
     def _earlier_emulator(self) -> Posterior | None:
@@ -86,22 +86,22 @@ class Analysis:
         return emulators.joint_emulator(study, useful, [self.name], self.measure.space).fit.outputs[0]
 
     @cached_property
-    def _pilot(self) -> Runs | None:
+    def _pilot(self) -> GroupRuns | None:
         """The pilot, unless the user's model has learnt from it and would flatter itself there."""
         return None if self.earlier and emulators.learns_from_pilot(self.study) else self.samples.pilot
 
-    def _group(self, runs: Runs) -> Group:
+    def _group(self, runs: GroupRuns) -> LevelGroup:
         values = self.tables[runs.position]
         pilot = self.tables[PILOT][:, runs.levels] if self._pilot else values[:0]
         if self.known_means:
             known = np.array([self.known_means.get(level, 0.0) for level in runs.levels])
             values, pilot = values - known, pilot - known
-        return Group(runs.levels, values, pilot, self.folds, self.sobol)
+        return LevelGroup(runs.levels, values, pilot, self.folds, self.sobol)
 
     @cached_property
-    def plain_groups(self) -> list[Group]:
+    def plain_groups(self) -> list[LevelGroup]:
         if self.cut_short:
-            return [Group((self.finest,), self.finest_values[:, None], np.empty((0, 1)), 1, False)]
+            return [LevelGroup((self.finest,), self.finest_values[:, None], np.empty((0, 1)), 1, False)]
         return [self._group(runs) for runs in self.runs]
 
     def cross_fit(self, k: int, most: int | None = None, effort: int = 1) -> CrossFit:
@@ -109,7 +109,7 @@ class Analysis:
         groups, pilot = self.plain_groups, [self.features(self._pilot)] if self._pilot else []
         trend = Trend(self.earlier, self.ladder[groups[k].levels[-1]]) if self.earlier else None
         return CrossFit(
-            emulators.Learner(self.study, self.measure, trend, effort),
+            emulators.KernelLearner(self.study, self.measure, trend, effort),
             replace(groups[k], values=groups[k].values[:most]),
             np.vstack([self.features(self.runs[k], most), *pilot]),
             lambda teachers: learn_weights(groups, teachers, self.rule, self.known_means)[k],
@@ -121,7 +121,7 @@ class Analysis:
         return [self.cross_fit(k) if enough and self.samples.can_emulate(n) else None for k, n in enumerate(sizes)]
 
     @cached_property
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[LevelGroup]:
         pairs = list(zip(self.plain_groups, self.cross_fits, strict=True))
         fixed = self.rule == "mlmc" or [len(group.levels) for group, _ in pairs] == [1]
         if fixed and not self.sobol and not any(self.cross_fits):

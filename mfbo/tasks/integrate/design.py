@@ -19,7 +19,7 @@ from mfbo.tasks.base import BUDGET_SPENT, Stop
 from mfbo.tasks.integrate import emulators
 from mfbo.tasks.integrate.analysis import Analysis
 from mfbo.tasks.integrate.plan import PILOT, Plan
-from mfbo.tasks.integrate.samples import Runs, Samples
+from mfbo.tasks.integrate.samples import GroupRuns, Samples
 from mfbo.tasks.integrate.settings import TOLERANCE_MET, Settings
 from mfbo.tasks.study import ROUNDING, Study
 
@@ -182,9 +182,9 @@ class Designer:
         return np.mean(shares, axis=0) if shares else None
 
 
-def _unemulated(analysis: Analysis, pilot: Runs) -> Array:
+def _unemulated(analysis: Analysis, pilot: GroupRuns) -> Array:
     """The part of the pilot's outputs that an emulator cannot predict."""
     x, table, rows = analysis.features(pilot), analysis.tables[PILOT], np.ones(pilot.count, bool)
-    smoother = emulators.Learner(analysis.study, analysis.measure).smoother(x, table[:, -1:], np.ones(1), rows)
+    smoother = emulators.KernelLearner(analysis.study, analysis.measure).smoother(x, table[:, -1:], np.ones(1), rows)
     predicted = Smoothed(smoother, rows, table).left_out
     return table - control_share(table[None, :, -1], predicted[None, :, -1], rows[None]) * predicted

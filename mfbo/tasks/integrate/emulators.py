@@ -10,7 +10,7 @@ from scipy import special
 from mfbo import models
 from mfbo.arrays import Array
 from mfbo.emulator import Emulator
-from mfbo.estimators.grouped import Control, Group
+from mfbo.estimators.grouped import Control, LevelGroup
 from mfbo.gp.training import thinned
 from mfbo.models.kernel_means import Measure, with_normal_scores
 from mfbo.models.smoother import Smoothed, Smoother, Trend, learn_kernel
@@ -67,7 +67,9 @@ def some_runs(evaluations: Sequence[Evaluation], masks: Sequence[Array]) -> list
 
 
 @dataclass(frozen=True, eq=False)
-class Learner:
+class KernelLearner:
+    """Makes smoothers with the user's kernel or the likelier default, and the earlier runs' `trend` if it has one."""
+
     study: Study
     measure: Measure
     trend: Trend | None = None
@@ -94,7 +96,7 @@ class CrossFit:
     learnt from the other parts for the sum of levels that `weigh(teachers)` gives.
     """
 
-    def __init__(self, learner: Learner, group: Group, x: Array, weigh: Callable[[Array], Array]) -> None:
+    def __init__(self, learner: KernelLearner, group: LevelGroup, x: Array, weigh: Callable[[Array], Array]) -> None:
         self.study, self.measure, self.group = learner.study, learner.measure, group
         count, folds, y = len(group.values), group.folds, np.vstack([group.values, group.pilot])
         fold_of = np.r_[np.arange(count) % folds, np.full(len(group.pilot), -1)]

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,9 @@ from mfbo.tasks.integrate.statistics import SampledStatistics
 from mfbo.tasks.result import Result
 from mfbo.tasks.study import Study
 from mfbo.threads import threads_for
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 #: `repr` lists at most this many outputs.
 SHOWN = 8
@@ -90,14 +93,27 @@ class IntegrationResult(Result):
 
     @property
     def mean(self) -> Figures:
+        """The estimate of the target's expectation."""
         return self._each(lambda estimate: estimate.value)
 
     @property
     def standard_error(self) -> Figures:
+        """Of the `mean`, with the allowances for what the runs may have missed."""
         return self._each(lambda estimate: estimate.standard_error)
 
     def interval(self, level: float = 0.95) -> tuple[Figures, Figures]:
-        """The ends of the interval that holds the true mean with probability `level`."""
+        """An interval for the true mean.
+
+        Parameters
+        ----------
+        level
+            The probability that it holds the truth.
+
+        Returns
+        -------
+        low, high
+            It reaches further on the side of a skewed output's tail.
+        """
         level = checks.probability("level", level)
         return self._each(lambda e: e.interval(level)[0]), self._each(lambda e: e.interval(level)[1])
 
@@ -179,22 +195,72 @@ class IntegrationResult(Result):
         return {"alpha": decay(corrections.means), "beta": decay(corrections.variances), "gamma": -decay(costs)}
 
     def variance(self, output: str | None = None) -> Statistic:
-        """The variance of the target's output under the inputs' distribution."""
+        """The variance of the target's output under the inputs' distribution.
+
+        Parameters
+        ----------
+        output
+            Its name, if there are several.
+
+        Returns
+        -------
+        Statistic
+            The estimate, with its interval.
+        """
         statistics = self._statistics(self._column(output))
         return statistics.variance() if statistics.usable else Statistic.of(NOTHING)
 
     def exceedance(self, threshold: float, output: str | None = None) -> Statistic:
-        """The probability that the target's output is above `threshold`."""
+        """The probability that the target's output is above a threshold.
+
+        Parameters
+        ----------
+        threshold
+            In the output's units.
+        output
+            Its name, if there are several.
+
+        Returns
+        -------
+        Statistic
+            For an event that no run showed, its interval reaches about 3 over the number of the target's runs.
+        """
         threshold, statistics = checks.finite("threshold", threshold), self._statistics(self._column(output))
         return statistics.exceedance(threshold) if statistics.usable else bounded(NOTHING, 1.0)
 
     def quantile(self, probability: float, output: str | None = None) -> Statistic:
-        """The value that the target's output stays below with this `probability`."""
+        """A quantile of the target's output.
+
+        Parameters
+        ----------
+        probability
+            With which the output stays below it.
+        output
+            Its name, if there are several.
+
+        Returns
+        -------
+        Statistic
+            If it lies too far beyond the runs, the outer end of its interval is infinite.
+        """
         probability, statistics = checks.probability("probability", probability), self._statistics(self._column(output))
         return statistics.quantile(probability) if statistics.usable else Statistic.of(NOTHING)
 
     def sobol_indices(self, level: float = 0.95, output: str | None = None) -> pd.DataFrame:
-        """A row per input: the share of the variance that it causes alone (`first`) and in all (`total`)."""
+        """The share of the variance that each input causes alone (`first`) and in all (`total`).
+
+        Parameters
+        ----------
+        level
+            The probability that each interval holds the truth.
+        output
+            Its name, if there are several.
+
+        Returns
+        -------
+        DataFrame
+            A row per input, with each index and its `_low` and `_high`.
+        """
         space, level = self.study.space, checks.probability("level", level)
         if isinstance(space, Pool) or not space.free.any():
             raise ValueError(f"Sobol indices need inputs that vary independently, which {space!r} does not have.")
@@ -210,7 +276,20 @@ class IntegrationResult(Result):
         return joint_emulator(self.study, self.study.everything, self.outputs, self.study.space)
 
     def convergence(self, output: str | None = None, steps: int = 7) -> pd.DataFrame:
-        """The estimate at up to `steps` costs on the way: `cost`, `mean`, `standard_error`, `low`, `high`."""
+        """The estimate at several costs on the way.
+
+        Parameters
+        ----------
+        output
+            Its name, if there are several.
+        steps
+            The most rows.
+
+        Returns
+        -------
+        DataFrame
+            `cost`, `mean`, `standard_error`, and the 95% interval's `low` and `high`.
+        """
         name, evaluations = self.outputs[self._column(output)], self.study.evaluations
         costs, rows = np.cumsum([0.0, *(evaluation.cost for evaluation in evaluations)]), []
         shares = np.geomspace(1, 0.15, checks.whole("steps", steps))
@@ -222,12 +301,12 @@ class IntegrationResult(Result):
                 rows.append((costs[count], estimate.value, estimate.standard_error, *estimate.interval(0.95)))
         return pd.DataFrame(rows, columns=["cost", "mean", "standard_error", "low", "high"])
 
-    def plot_allocation(self, ax: Any = None) -> Any:
+    def plot_allocation(self, ax: "Axes | None" = None) -> "Axes":
         """The runs and the cost of each fidelity. Returns the axes."""
         runs = self.allocation
         return plots.allocation(list(runs), list(runs.values()), [self.cost_by_fidelity[label] for label in runs], ax)
 
-    def plot_error(self, output: str | None = None, ax: Any = None) -> Any:
+    def plot_error(self, output: str | None = None, ax: "Axes | None" = None) -> "Axes":
         """The standard error against the cost so far, beside plain Monte Carlo's. Returns the axes."""
         name = output or self.outputs[0]
         table, analysis = self.convergence(name), self._analysis(self._column(name))

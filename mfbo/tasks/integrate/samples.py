@@ -21,7 +21,7 @@ DONORS = 1024
 
 
 @dataclass(frozen=True, eq=False)
-class Runs:
+class GroupRuns:
     """The first `count` points of a group, which all of its levels have run."""
 
     position: int
@@ -60,7 +60,7 @@ class Samples:
         self.names, self.measure = settings.integrated(study), Measure(emulators.model_space(study))
 
     @cached_property
-    def runs(self) -> list[Runs]:
+    def runs(self) -> list[GroupRuns]:
         """The groups that have any complete points."""
         told: dict[tuple[int, float], dict[int, Evaluation]] = defaultdict(dict)
         for evaluation in self.study.evaluations:
@@ -70,11 +70,11 @@ class Samples:
         for position, levels in enumerate(self.progress.plan.groups if self.progress.plan else []):
             blocks, ends = zip(*(_unbroken(told[position, self.progress.ladder[at]]) for at in levels), strict=True)
             if min(ends):
-                found.append(Runs(position, levels, list(blocks), min(ends), self.names))
+                found.append(GroupRuns(position, levels, list(blocks), min(ends), self.names))
         return found
 
     @property
-    def pilot(self) -> Runs | None:
+    def pilot(self) -> GroupRuns | None:
         return next((runs for runs in self.runs if runs.position == PILOT), None)
 
     def can_emulate(self, count: int) -> bool:
@@ -101,10 +101,10 @@ class Samples:
             self._fill(parts, level, sorted(other for other in shared if other < level))
         return tables, float(failed)
 
-    def _fill(self, parts: list[tuple[Runs, Array]], level: int, helpers: list[int]) -> None:
+    def _fill(self, parts: list[tuple[GroupRuns, Array]], level: int, helpers: list[int]) -> None:
         """A regression on `helpers`, plus its error at the nearest success."""
 
-        def gathered(runs: Runs, table: Array, rows: Array) -> tuple[Array, Array, Array]:
+        def gathered(runs: GroupRuns, table: Array, rows: Array) -> tuple[Array, Array, Array]:
             others = table[rows][:, [runs.levels.index(helper) for helper in helpers]]
             return self.study.space.features(runs.inputs(rows)), others, table[rows, runs.levels.index(level)]
 
