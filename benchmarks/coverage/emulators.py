@@ -1,5 +1,7 @@
 """`fit` on random runs, from 3 to about 100 at the target, judged on new points."""
 
+import warnings
+
 import numpy as np
 
 import mfbo
@@ -22,6 +24,7 @@ def trial(problem: Problem) -> dict[str, float]:
     steps = rng.uniform(-0.5, 0.5, len(beyond))
     beyond[np.arange(len(beyond)), rng.integers(problem.dim, size=len(beyond))] = steps + (steps > 0)
     for quantity, points in ("emulator", inside), ("emulator, extrapolating", beyond):
-        (low, high), truth = emulator.predict(points).interval(0.95), problem.target(points)
+        with warnings.catch_warnings(action="ignore"):
+            (low, high), truth = emulator.predict(points).interval(0.95), problem.target(points)
         held[quantity] = float(np.mean((low <= truth) & (truth <= high)))
     return held

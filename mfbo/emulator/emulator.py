@@ -18,7 +18,7 @@ from mfbo.emulator.slices import plot_curve, plot_levels, plot_slices
 from mfbo.emulator.slopes import slopes
 from mfbo.emulator.validation import Validation, cross_validate
 from mfbo.fidelities import Fidelities
-from mfbo.gp.problem import NOISELESS
+from mfbo.gp.scaling import NOISELESS
 from mfbo.gp.training import Training
 from mfbo.models.base import Model, State
 from mfbo.models.routing import default_model

@@ -10,7 +10,8 @@ from scipy import special
 from mfbo.arrays import Array
 from mfbo.gp.fitting import LogLikelihood
 from mfbo.gp.priors import Prior
-from mfbo.gp.problem import NOISELESS, LinearProblem
+from mfbo.gp.problem import LinearProblem
+from mfbo.gp.scaling import NOISELESS
 
 #: The step of the differences that give the curvature: long, since nearly singular fits have rough gradients.
 STEP = 0.05

@@ -14,11 +14,8 @@ from mfbo.gp.likelihood import Noise
 from mfbo.gp.loadings import Tree
 from mfbo.gp.model import Assembly, evaluate
 from mfbo.gp.priors import Prior
-from mfbo.gp.scaling import Scaling
+from mfbo.gp.scaling import NOISELESS, Scaling
 from mfbo.gp.training import Training, thinned
-
-#: Standardised noise below this is only rounding.
-NOISELESS = 1e-3
 
 
 def noise_prior(size: int, expected: float = 0.0) -> Prior:

@@ -9,6 +9,9 @@ from scipy.spatial import KDTree
 from mfbo.arrays import Array
 from mfbo.gp.training import Training
 
+#: Standardised noise below this is only rounding.
+NOISELESS = 1e-3
+
 
 @dataclass(frozen=True, eq=False)
 class Scaling:

@@ -64,7 +64,9 @@ class Training:
         everything = Training(
             x, table.levels, y, noise_std, fidelities, space, table.gradient, None, stochastic, numbered(names)
         )
-        return everything.rows(usable_rows(table, stochastic))
+        rows = usable_rows(table, stochastic)
+        # A field's runs are too large to copy for nothing.
+        return everything if np.array_equal(rows, np.arange(len(x))) else everything.rows(rows)
 
     def __len__(self) -> int:
         return len(self.levels)

@@ -29,11 +29,18 @@ def small(monkeypatch):
     monkeypatch.setattr(routing, "SPARSE_RUNS", 50)
 
 
-def test_intervals_hold_with_thousands_of_cheap_runs_and_a_few_at_the_target():
-    prediction = mfbo.fit(runs(3500), seed=0).predict(POINTS)
-    low, high = prediction.interval(0.95)
-    assert np.mean((low < target(POINTS)) & (target(POINTS) < high)) > 0.88
-    assert np.std(prediction.mean - target(POINTS)) < 0.04
+def test_intervals_hold_with_thousands_of_cheap_runs_and_a_few_at_the_target(training_of):
+    first, shares, errors = mfbo.fit(runs(3500), space=[(0, 1)] * 3), [], []
+    fits, cheap_runs = [first.fit], first.training.rows(first.training.levels == 0)
+    # What eight runs cover varies from design to design, so four share one summary of the cheap level.
+    for high in np.random.default_rng(1).random((3, 8, 3)):
+        training = training_of([cheap_runs.x, high], [cheap_runs.y[:, 0], target(high)])
+        fits.append(first.model.fit(training, np.random.default_rng(0), first.fit.state))
+    for fit in fits:
+        low, high = fit.outputs[0].run_quantiles(POINTS, 1, np.array([0.025, 0.975]))
+        shares.append(np.mean((low < target(POINTS)) & (target(POINTS) < high)))
+        errors.append(np.std(fit.outputs[0].mean(POINTS, 1) - target(POINTS)))
+    assert np.mean(shares) > 0.9 and np.median(errors) < 0.04
 
 
 def test_a_summarised_level_serves_as_an_exact_one_does(small, tmp_path):

@@ -9,8 +9,7 @@ from scipy import special
 from mfbo.arrays import Array
 from mfbo.gp.fitting import AUTO_KERNELS, QUICK, SEARCH_RUNS, Mode, most_probable, polished
 from mfbo.gp.laplace import Laplace, affordable
-from mfbo.gp.problem import NOISELESS
-from mfbo.gp.scaling import Scaling
+from mfbo.gp.scaling import NOISELESS, Scaling
 from mfbo.models.base import State
 from mfbo.models.chain.forms import GENTLE, NUGGET, Form
 from mfbo.models.chain.link import Link, Runs, fit_links, refined

@@ -31,7 +31,7 @@ DEGREES = {"alone": 2, "warped": 2, "additive": 2, "linear": 1, "varying": 2, "n
 FLEXIBLE_RHO = {"varying": 0.5, "nonlinear": 0.0}
 #: The name of a smooth kernel with a nugget, for a level whose declared noise leaves no room for roughness.
 NUGGET = "nugget"
-#: The name of a squared exponential whose lengthscales exceed the space: a Taylor series with shrinking terms.
+#: The name of a kernel that is mostly a gently curved plane: its lengthscales exceed the space.
 GENTLE = "gentle"
 #: On the nugget's logit. As with noise, there is most likely none, but a few nats of evidence can say otherwise.
 RARE_NUGGET = Prior.of(1, -18.0, 4.0, (-23.0, 2.0), freedom=1)
@@ -55,7 +55,7 @@ class Form:
 
     @property
     def shape(self) -> str:
-        return self.kernel if self.kernel in SHAPES else "rbf"
+        return self.kernel if self.kernel in SHAPES else "matern52" if self.kernel == GENTLE else "rbf"
 
     @staticmethod
     def named(name: str) -> "Form":
@@ -75,7 +75,7 @@ class Form:
         if not isinstance(self.kernel, str):
             return OnColumns(self.kernel, slice(len(space.owners)))
         latent = Stationary(
-            self.shape, space.owners, space.spread * typical, 0.8 if self.parents and self.kernel != GENTLE else 1.3
+            self.shape, space.owners, space.spread * typical, 0.8 if self.parents and inherited is not None else 1.3
         )
         # An input that matters little at one level seldom matters much at the next.
         centre = latent.prior.centre + (0 if inherited is None else 0.7 * (inherited - inherited.mean()))
@@ -92,7 +92,8 @@ class Form:
         }
         if self.kernel == GENTLE:
             # It varies by its size over its lengthscale, perhaps along just the inputs that the parent leaves out.
-            terms["discrepancy"], degree = (self._on_inputs(space, 2.0, None), 5 * terms["discrepancy"][1], 2.0), 0
+            terms["plane"], degree = (self._on_inputs(space, 2.0, None), 1.0, 2.0), 0
+            terms["discrepancy"] = discrepancy, 0.03, 2.0
         linear = Regression(width, inputs=True, parents=False)
         if degree:
             terms["trend"] = linear, (0.7 if degree == 1 else 1.5) if self.parents else 0.4, 1.2
@@ -106,7 +107,7 @@ class Form:
             on_parents = OnColumns(Stationary(self.shape, np.arange(len(self.parents)), 3.0), slice(width, None))
             terms["nonlinear"] = Product(self._on_inputs(space, 4.0, inherited), on_parents), 2.0, 2.0
             terms["discrepancy"] = discrepancy, 0.03, 3.0
-        if self.parents and runs < 5 and self.kernel != GENTLE:
+        if self.parents and runs < 5:
             # A scale and an offset explain any two runs, so the link is untested. Each further run halves the prior.
             terms["discrepancy"] = discrepancy, 2.0 ** min(2 - runs, 0), 2.0
         latents, sizes, widths = zip(*terms.values(), strict=True)
