@@ -1,10 +1,8 @@
 """Covariances of one latent function, as pure functions of an unconstrained parameter vector."""
 
-import threading
 from collections.abc import Callable
 from typing import Any, Protocol
 
-import GPy
 import numpy as np
 from scipy import special
 
@@ -175,55 +173,3 @@ class Product:
         first, by_first = self.first.differentiable(parameters[: self.split], x)
         second, by_second = self.second.differentiable(parameters[self.split :], x)
         return first * second, lambda outer: np.concatenate([by_first(outer * second), by_second(outer * first)])
-
-
-class FromGPy:
-    """A user's GPy kernel, on features. Its fixed parameters, bounds and initial values are respected."""
-
-    def __init__(self, kernel: Any, width: int) -> None:
-        if kernel.active_dims.max() >= width:
-            raise ValueError(
-                f"The kernel {kernel.name!r} reads input {kernel.active_dims.max()}, but there are only "
-                f"{width}. Give it input_dim={width}; the fidelity is not one of its inputs."
-            )
-        self.kernel = kernel.copy()
-        self.kernel.disable_caching()
-        # A GPy kernel holds its parameters and its slicing as state.
-        self.lock = threading.Lock()
-        initial = self.current = self.kernel.optimizer_array.copy()
-        self.prior = Prior.of(len(initial), initial, 3.0, (initial - 12, initial + 100), freedom=1)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"lock": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, lock=threading.Lock())
-        self.kernel.disable_caching()
-
-    def _at(self, parameters: Array) -> Any:
-        if not np.array_equal(parameters, self.current):
-            self.kernel.optimizer_array = self.current = parameters.copy()
-        return self.kernel
-
-    def matrix(self, parameters: Array, x: Array, other_x: Array) -> Array:
-        with self.lock:
-            return np.array(self._at(parameters).K(x, None if other_x is x else other_x))
-
-    def diagonal(self, parameters: Array, x: Array) -> Array:
-        with self.lock:
-            return np.array(self._at(parameters).Kdiag(x))
-
-    def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
-        def pullback(sensitivity: Array) -> Array:
-            with self.lock:
-                kernel = self._at(parameters)
-                kernel.update_gradients_full(sensitivity, x)
-                return kernel._transform_gradients(kernel.gradient.copy())
-
-        return self.matrix(parameters, x, x), pullback
-
-
-def check_kernel(kernel: Any) -> Any:
-    if not isinstance(kernel, GPy.kern.Kern) and not (isinstance(kernel, str) and kernel in SHAPES):
-        raise ValueError(f"kernels must be GPy kernels or one of {SHAPES}, alone or one per level, not {kernel!r}.")
-    return kernel

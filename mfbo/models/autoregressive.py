@@ -14,13 +14,13 @@ from mfbo.fidelities import Fidelities
 from mfbo.gp.covariance import LinearCovariance
 from mfbo.gp.exact import LinearPosterior
 from mfbo.gp.fitting import AUTO_KERNELS, THOROUGH, Effort, Mode, find_modes, warm_start
-from mfbo.gp.kernel_settings import describe_kernel, kernel_from_description
-from mfbo.gp.kernels import FromGPy, Latent, Stationary, check_kernel
+from mfbo.gp.kernels import Latent, Stationary
 from mfbo.gp.limits import check_dense
 from mfbo.gp.loadings import Loading, Tree, Vanishing
 from mfbo.gp.problem import LinearProblem
 from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
+from mfbo.gp.user_kernels import FromGPy, check_kernel, describe_kernel, kernel_from_description
 from mfbo.models.base import ScalarModel, State
 from mfbo.space import Space
 

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from mfbo.fidelities import Fidelities
-from mfbo.gp.kernels import FromGPy, Latent
+from mfbo.gp.kernels import Latent
 from mfbo.gp.limits import check_dense
 from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
+from mfbo.gp.user_kernels import FromGPy
 from mfbo.models.autoregressive import CoKriging
 from mfbo.models.base import ScalarModel, State
 from mfbo.models.chain.forms import Form
