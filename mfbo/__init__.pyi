@@ -10,6 +10,7 @@ from .api.fit import fit as fit
 from .api.integrate import integrate as integrate
 from .api.optimize import maximize as maximize
 from .api.optimize import minimize as minimize
+from .api.reliability import reliability as reliability
 from .data import Data as Data
 from .emulator import Emulator as Emulator
 from .emulator import Prediction as Prediction
@@ -34,3 +35,4 @@ from .tasks.calibrate import CalibrationResult as CalibrationResult
 from .tasks.emulate import EmulationResult as EmulationResult
 from .tasks.integrate import IntegrationResult as IntegrationResult
 from .tasks.optimize import OptimizationResult as OptimizationResult
+from .tasks.reliability import ReliabilityResult as ReliabilityResult

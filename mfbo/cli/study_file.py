@@ -20,7 +20,7 @@ from mfbo.store.database import read_notes, reading
 from mfbo.store.differences import contradictions
 
 TABLES = ("study", "inputs", "pool", "constraints", "observed", "simulator", "levels", "fidelity", "data")
-TASKS = ("minimize", "maximize", "emulate", "integrate", "calibrate")
+TASKS = ("minimize", "maximize", "emulate", "integrate", "calibrate", "reliability")
 LOOP_KEYS = ("seed", "acquisition", "max_runs", "max_seconds")
 STUDY_KEYS = ("task", "budget", "workers", "store", "model", *LOOP_KEYS)
 NOT_MODELS = ("Fit", "Model", "Posterior", "ScalarModel", "Training")

@@ -60,7 +60,7 @@ class Stored:
             return tasks.Minimize(dict(keywords["objectives"]), keywords["constraints"], self._input_constraint())
         # The others average over the space, and a store has neither a pool's rows nor a user's function.
         lacking = "pool" in problem["space"] or "log_likelihood" in keywords or self.notes.get("constrained")
-        if lacking or kind not in ("emulate", "integrate", "calibrate"):
+        if lacking or kind not in ("emulate", "integrate", "calibrate", "reliability"):
             return None
         return getattr(tasks, kind.title())(**_revived(keywords))
 

@@ -8,5 +8,6 @@ from .emulate import Emulate as Emulate
 from .integrate import Integrate as Integrate
 from .optimize import Maximize as Maximize
 from .optimize import Minimize as Minimize
+from .reliability import Reliability as Reliability
 from .result import Result as Result
 from .study import Study as Study

@@ -19,6 +19,7 @@ TASKS = {
     "quadrature": (lambda: tasks.Integrate("quadrature"), 6),
     "sampling": (lambda: tasks.Integrate("mlblue"), 60),
     "calibrate": (lambda: tasks.Calibrate({"y": 1.0}, 0.3, method="emulator"), 6),
+    "reliability": (lambda: tasks.Reliability({"y": (None, 1.5)}), 6),
     "mlda": (lambda: tasks.Calibrate({"y": 1.0}, 0.3, method="mlda", emulator=False, chains=2), 120),
 }
 pytestmark = pytest.mark.parametrize("name", TASKS)

@@ -1,0 +1,144 @@
+"""Choose a reliability study's next run."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mfbo import checks
+from mfbo.acquisition.excursion import ExcursionVariance
+from mfbo.estimators.rare import RAREST
+from mfbo.space import Pool
+from mfbo.space.copula import Copula, Correlations
+from mfbo.tasks.base import BUDGET_SPENT, EXHAUSTED, Proposal, Stop, Wait
+from mfbo.tasks.reliability.estimate import LEVEL
+from mfbo.tasks.reliability.limits import Constraints
+from mfbo.tasks.reliability.region import WidenedRegion
+from mfbo.tasks.reliability.result import ReliabilityResult
+from mfbo.tasks.reliability.surrogate import ReliabilitySurrogate
+from mfbo.tasks.rounds import Candidates, PlannedRun, begin_round, queued
+from mfbo.tasks.start import every_level, opening
+from mfbo.tasks.study import Study
+
+WITHIN_TOLERANCE = Stop("the tolerance was reached")
+#: The target keeps this share of what is spent: only its runs can show that a cheap level misleads.
+TARGET_SHARE = 0.4
+#: A level's share of new runs that ends a round, so that fits grow with the logarithm of the runs.
+GROWTH = 0.15
+#: The points at which the variance is lowered, and how many of them are candidates at each level.
+REFERENCE, CANDIDATES = 384, 160
+#: A model can be sure, and wrong, that a region is safe. So every other round is sceptical: it is planned as if the
+#: model's errors were this many times what it says.
+INFLATION = 3.0
+#: A tolerance is believed once sceptical rounds have added this share to the target's runs, and at least the fewest.
+CHECKS, FEWEST_CHECKS = 0.3, 3
+#: Meanwhile the estimate may stray by this many times the tolerance, as the model that chooses runs is a rough one.
+LEEWAY = 1.5
+
+
+class Claim(NamedTuple):
+    """An estimate that seemed to meet the tolerance, and how many runs at the target it had."""
+
+    probability: float
+    runs: int
+
+
+class ReliabilityPlanner:
+    def __init__(
+        self, study: Study, constraints: Constraints, correlations: Correlations, tolerance: float | None
+    ) -> None:
+        _check(study)
+        self.space, self.constraints, self.tolerance = study.space, constraints, tolerance
+        self.region = WidenedRegion(Copula(study.space, correlations))
+        study.check_data(self.needs)
+        self._latest = self._surrogate(study)
+
+    def _surrogate(self, study: Study) -> ReliabilitySurrogate:
+        return ReliabilitySurrogate(study, self.region, self.constraints)
+
+    def needs(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return self.constraints.bind(names, self.space)[0]
+
+    def result(self, study: Study) -> ReliabilityResult:
+        # The estimate that met the tolerance is the one to hand over.
+        same = len(self._latest.study.evaluations) == len(study.evaluations)
+        surrogate = self._latest if same else self._surrogate(study)
+        return ReliabilityResult(replace(study, evaluations=surrogate.study.evaluations), surrogate)
+
+    def propose(self, study: Study) -> Proposal | Stop | Wait:
+        surrogate = self._latest = self._surrogate(study)
+        if start := opening(surrogate, every_level(surrogate)):
+            return start
+        # A failure ends a round, since its other runs may lie in the same place.
+        failures = int(np.count_nonzero(~surrogate.runs.ok))
+        if failures == surrogate.memory.get("failures") and (following := queued(study, self.region)):
+            return following
+        made, steering = int(np.count_nonzero(surrogate.training.levels == surrogate.target)), surrogate.steering
+        if (claim := self._claim(surrogate, made)) and self._borne_out(surrogate, claim, made):
+            return Wait() if study.pending and study.can_wait else WITHIN_TOLERANCE
+        sceptical = bool(claim) or not surrogate.memory.get("sceptical", False)
+        if not (runs := next_round(surrogate, sceptical, bool(claim) or surrogate.target_is_due(TARGET_SHARE))):
+            return BUDGET_SPENT if study.fidelities.measured else EXHAUSTED
+        figures = [steering.probability, *steering.interval(LEVEL)]
+        kept = {"claim": list(claim)} if claim else {}
+        runs[0] = runs[0]._replace(tag={"estimate": figures})
+        return begin_round(surrogate, runs, failures=failures, estimate=figures, sceptical=sceptical, **kept)
+
+    def _allows(self, half_width: float, probability: float) -> bool:
+        return self.tolerance is not None and half_width <= max(self.tolerance * probability, RAREST)
+
+    def _claim(self, surrogate: ReliabilitySurrogate, made: int) -> Claim | None:
+        """The last round's, if the estimate has kept to it; or else a new one, if the tolerance seems to be met."""
+        steering, before = surrogate.steering, surrogate.memory.get("claim")
+        if before and self._allows(abs(steering.probability - before[0]) / LEEWAY, steering.probability):
+            return Claim(*before)
+        return Claim(steering.probability, made) if self._allows(steering.half_width, steering.probability) else None
+
+    def _borne_out(self, surrogate: ReliabilitySurrogate, claim: Claim, made: int) -> bool:
+        steering = surrogate.steering
+        return (
+            made - claim.runs >= max(FEWEST_CHECKS, CHECKS * claim.runs)
+            and self._allows(steering.half_width / LEEWAY, steering.probability)
+            and self._allows(float(np.ptp(surrogate.interval(LEVEL))) / 2, surrogate.reported.probability)
+        )
+
+
+def next_round(surrogate: ReliabilitySurrogate, sceptical: bool, target_first: bool) -> list[PlannedRun]:
+    """The runs that most lower the probability's variance per cost; none if none can be made."""
+    study, target, sample = surrogate.study, surrogate.target, surrogate.steering.sample
+    if sceptical:
+        sample = replace(sample, margins=replace(sample.margins, means=sample.margins.means / INFLATION))
+    rng = study.rng("plan", study.next_id)
+    rows, weights = sample.uncertain(REFERENCE, rng)
+    values = surrogate.copula.values(sample.points[rows])
+    if not (candidates := Candidates(surrogate, rng.permutation(values), surrogate.levels, CANDIDATES)):
+        return []
+    batch = ExcursionVariance(
+        surrogate.posteriors,
+        candidates.features,
+        candidates.levels,
+        study.space.features(values),
+        target,
+        sample.margins.at(rows),
+        weights,
+        surrogate.steering_event.nuggets,
+    )
+    runs, width = [], 1 / 3 if study.fidelities.continuous else 1
+    for run in candidates.greedily(batch, target if target_first else None):
+        runs.append(run)
+        added = sum(other.level // width == run.level // width for other in runs)
+        if added >= GROWTH * np.sum(surrogate.training.levels // width == run.level // width):
+            break
+    return runs
+
+
+def _check(study: Study) -> None:
+    if isinstance(study.space, Pool):
+        raise ValueError("reliability needs the inputs' distributions, such as stats.norm(10, 1), and not a Pool.")
+    if study.stochastic:
+        raise ValueError(
+            "reliability cannot follow the tails of a stochastic simulator's own random numbers. Make them inputs, "
+            "or, if the limits are on its mean and the scatter is only error, declare noise= instead of stochastic=."
+        )
+    if study.acquisition is not None:
+        checks.one_of("acquisition", study.acquisition, ["variance"])

@@ -1,0 +1,125 @@
+"""The answer of a reliability study."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from mfbo import checks
+from mfbo.emulator import Emulator
+from mfbo.plots import reliability as plots
+from mfbo.plots.style import grid
+from mfbo.tasks.reliability.design_point import DesignPoint, find_design_point
+from mfbo.tasks.reliability.surrogate import ReliabilitySurrogate
+from mfbo.tasks.result import Result
+from mfbo.tasks.study import Study
+
+#: The answer names at most this many of the inputs that matter.
+NAMED = 5
+
+
+class ReliabilityResult(Result):
+    """A probability of failure with its interval, and how failure is most likely to come about.
+
+    Each figure is worked out from `emulator` when it is first read.
+    """
+
+    def __init__(self, study: Study, surrogate: ReliabilitySurrogate) -> None:
+        super().__init__(study)
+        self._surrogate = surrogate
+
+    @property
+    def emulator(self) -> Emulator:
+        """Of the outputs that the constraints use. It is accurate near the limits, and may be rough elsewhere."""
+        return self._surrogate.emulator
+
+    @property
+    def probability(self) -> float:
+        """Of breaching any constraint: the median of what the runs allow. NaN before any run at the target."""
+        return self._surrogate.reported.probability if self._surrogate.modelled else np.nan
+
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
+        """The central interval of `probability`, for the emulator's uncertainty and the error of sampling it.
+
+        Parameters
+        ----------
+        level
+            The chance that it holds the truth.
+
+        Returns
+        -------
+        low, high
+            `high` includes `unverified`.
+        """
+        level = checks.probability("level", level)
+        return self._surrogate.interval(level) if self._surrogate.modelled else (0.0, 1.0)
+
+    @property
+    def unverified(self) -> float:
+        """The probability of inputs that seem safe, but at which the simulator is expected to give no answer."""
+        return self._surrogate.unverified if self._surrogate.modelled else np.nan
+
+    @property
+    def reliability_index(self) -> float:
+        """Beta: how many standard deviations out a normal tail has this `probability`."""
+        return float(-special.ndtri(self.probability))
+
+    @property
+    def by_limit(self) -> dict[str, float]:
+        """The probability of each way to fail, such as "stress > 250", by the emulator's mean. They may overlap."""
+        if not (surrogate := self._surrogate).modelled:
+            return {}
+        return dict(zip((own.label for own in surrogate.limits), surrogate.reported.by_limit.tolist(), strict=True))
+
+    @cached_property
+    def _design(self) -> DesignPoint | None:
+        surrogate = self._surrogate
+        return find_design_point(surrogate.reported_event, surrogate.reported.sample) if surrogate.modelled else None
+
+    @property
+    def design_point(self) -> Any:
+        """The most probable inputs that fail, as the simulator takes them; None if the emulator knows of none."""
+        if self._design is None:
+            return None
+        return self.study.space.point(self._surrogate.copula.values(self._design.coordinates[None])[0])
+
+    @property
+    def importance(self) -> dict[str, float]:
+        """Each input's share in failure at the design point, the largest first. They add up to 1."""
+        if self._design is None:
+            return {}
+        shares = zip(self._surrogate.copula.names, self._design.importance.tolist(), strict=True)
+        return dict(sorted(shares, key=lambda pair: -pair[1]))
+
+    def headline(self) -> str:
+        figures = (self.study.memory or {}).get("estimate")
+        return "" if figures is None else "failure probability about {:.2g} ({:.2g} to {:.2g})".format(*figures)
+
+    def answer(self) -> dict[str, Any]:
+        if not self._surrogate.modelled:
+            return {"probability of failure": "unknown: no run at the target level has succeeded"}
+        low, high = self.interval()
+        lines = {"probability of failure": f"{self.probability:.3g} (95% interval {low:.3g} to {high:.3g})"}
+        if len(self.by_limit) > 1:
+            lines["by limit"] = ", ".join(f"{label}: {own:.2g}" for label, own in self.by_limit.items())
+        if not self._surrogate.runs.ok.all():
+            lines["unverified"] = f"{self.unverified:.2g}, where runs fail; the interval's upper end includes it"
+        if (point := self.design_point) is not None:
+            named = point if isinstance(point, dict) else dict(zip(self.study.space.names, point, strict=True))
+            shown = {name: f"{own:.5g}" if isinstance(own, float) else own for name, own in named.items()}
+            lines["design point"] = ", ".join(f"{name} = {own}" for name, own in shown.items())
+            lines["importance"] = ", ".join(f"{name} {own:.0%}" for name, own in [*self.importance.items()][:NAMED])
+        return lines
+
+    def plot(self) -> Any:
+        """The estimate against cost, and the inputs' importance at the design point. Returns the axes."""
+        costs = np.cumsum([evaluation.cost for evaluation in self.study.evaluations])
+        tags = [evaluation.request.tag for evaluation in self.study.evaluations]
+        rows = [[cost, *tag["estimate"]] for cost, tag in zip([0.0, *costs], tags, strict=False) if tag]
+        rows += [[self.spent, self.probability, *self.interval()]] if self._surrogate.modelled else []
+        axes = grid(2 if self.importance else 1)
+        plots.convergence(*np.reshape(rows, (-1, 4)).T, ax=axes[0])
+        if self.importance:
+            plots.importance(self.importance, axes[1])
+        return axes
