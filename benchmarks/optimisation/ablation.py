@@ -32,14 +32,9 @@ PROBLEMS = {problem.name: (problem, optimisation) for problem in standard.PROBLE
 SWITCHES: dict[str, tuple[Callable, Callable[[Problem], bool]]] = {
     "larger_start": (lambda *_: 1.0, lambda problem: problem.objectives + problem.constraints > 1),
     "discount_bounds": (lambda *_: 0.0, lambda problem: True),
-    "discount_cheap": (lambda *_: 0.0, lambda problem: problem.objectives + problem.constraints == 1),
-    "favour_cheap": (lambda *_: 0.0, lambda problem: problem.constraints > 0),
     "discount_cheap_front": (lambda *_: 0.0, lambda problem: problem.objectives > 1),
-    "confirm_early": (lambda *_: None, lambda problem: problem.objectives == 1),
     "restart": (lambda *_: None, lambda problem: problem.objectives == 1),
     "refine": (lambda *_: None, lambda problem: problem.objectives == 1),
-    "exploit": (lambda *_: None, lambda problem: problem.objectives + problem.constraints == 1),
-    "screen": (lambda step, choice: choice, lambda problem: True),
 }
 
 

@@ -12,12 +12,13 @@ import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.records import Failure, RunTable
+from mfbo.space.region import Region
 from mfbo.tasks.study import Study
 
 #: No simulator means a value this large, and its square would overflow.
 ENORMOUS = 1e100
-#: A penalty that varies, such as 1e10 + f(x), lies this many times farther off than the other runs can explain.
-REMOTE = 1e4
+#: A penalty lies this many times farther off than the other runs can explain: if it is one value, and if it varies.
+DISTANT, REMOTE = 10.0, 1e4
 #: What programs write for "no value": nines, a power of ten from a million up, or the end of a machine type.
 CODE = re.compile(r"9\.9[9]*0*e\+(?!00)\d+|9\.992500e\+02|1\.0+e\+(?!0[0-5]$)\d+|3\.40282.e\+38|2\.147484e\+09")
 
@@ -52,19 +53,19 @@ def _least_penalty(y: Array, features: Array, acceptable: Array) -> float:
     values, counts = np.unique(y, return_counts=True)
     gaps, ranges = np.diff(values), values[:-1] - values[:1]
     for last in np.flatnonzero((gaps > ranges) & (ranges > 0)):
-        below, value = y <= values[last], values[last + 1]
-        if not acceptable[below].any():
-            continue
-        constant = counts[last + 1] > 1 or (abs(value) >= 100 and float(f"{value:.0e}") == value)
+        below, value, repeated = y <= values[last], values[last + 1], counts[last + 1] > 1
         # Runs that crowd round an optimum differ little, but allow a parabola that climbs far outside them.
-        extent = min(np.ptp(features[below], axis=0).max(), 1)
-        remote = last > 1 and gaps[last] * extent**2 > REMOTE * ranges[last]
-        if remote or (constant and (values[: last + 1] % 1).any()):
+        distance = gaps[last] / ranges[last] * min(np.ptp(features[below], axis=0).max(), 1) ** 2
+        # A symmetric function repeats its values too, and among whole numbers a round one means nothing.
+        typed = abs(value) >= 1000 and float(f"{value:.0e}") == value
+        constant = (typed and repeated) or ((typed or repeated) and last > 1 and distance > DISTANT)
+        penalty = (last > 1 and distance > REMOTE) or (constant and (values[: last + 1] % 1).any())
+        if penalty and acceptable[below].any():
             return value
     return np.inf
 
 
-def _penalties(runs: RunTable, study: Study, signs: Array, limits: tuple[Array, Array]) -> Array:
+def _penalties(runs: RunTable, study: Study, signs: Array, limits: tuple[Array, Array], allowed: Array) -> Array:
     """(runs, outputs): which values are failure codes or penalties."""
     found, (low, high) = np.abs(runs.outputs) > ENORMOUS, limits
     outputs, features = np.where(found, np.nan, runs.outputs), study.space.features(runs.values)
@@ -72,7 +73,7 @@ def _penalties(runs: RunTable, study: Study, signs: Array, limits: tuple[Array, 
     groups = [levels == level for level in np.unique(levels)]
     for j, y in enumerate(outputs.T):
         found[:, j] |= np.isin(y, _codes(y, groups))
-    feasible = ~((outputs < low) | (outputs > high)).any(axis=1)
+    feasible = allowed & ~((outputs < low) | (outputs > high)).any(axis=1)
     # Only a value that nobody wants can be a penalty: a bad objective, or one beyond a limit.
     unwanted: list[tuple] = [(j, sign, -np.inf, feasible) for j, sign in enumerate(signs)]
     for sign, ends in (1, high), (-1, -low):
@@ -86,16 +87,23 @@ def _penalties(runs: RunTable, study: Study, signs: Array, limits: tuple[Array, 
 
 
 def without_penalties(
-    study: Study, names: tuple[str, ...], signs: Array | None = None, limits: tuple[Array, Array] | None = None
+    study: Study,
+    names: tuple[str, ...],
+    signs: Array | None = None,
+    limits: tuple[Array, Array] | None = None,
+    region: Region | None = None,
 ) -> Study:
     """The study in which the runs with a failure code among the outputs `names` have failed.
 
     So have those with a penalty, if it is known what is wanted: the `signs` that make the first outputs ones to
-    minimise, and every output's lower and upper `limits`.
+    minimise, every output's lower and upper `limits`, and the `region` that holds the answer.
     """
     everything, unlimited = study.everything, np.full(len(names), np.inf)
     runs = RunTable.of(everything, names, study.space)
-    penalties = _penalties(runs, study, np.empty(0) if signs is None else signs, limits or (-unlimited, unlimited))
+    allowed = region.allows(runs.values) if region and len(runs.ok) else runs.ok
+    penalties = _penalties(
+        runs, study, np.empty(0) if signs is None else signs, limits or (-unlimited, unlimited), allowed
+    )
     if not penalties.any():
         return study
     for source in np.unique(runs.sources[penalties.any(axis=1)]):

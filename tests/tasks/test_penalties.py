@@ -1,4 +1,5 @@
 import sys
+from itertools import product
 
 import numpy as np
 import pytest
@@ -56,6 +57,23 @@ def test_honest_values_are_kept(y):
 
 def test_a_jump_up_to_the_only_feasible_designs_is_kept():
     assert not any(failed(BOWL + 1e7 * (X > 0.7), mfbo.tasks.Minimize("y", {"g": (0.75, None)}), g=X))
+
+
+def test_a_jump_up_to_the_only_allowed_designs_is_kept():
+    assert not any(failed(BOWL + 1e7 * (X > 0.7), mfbo.tasks.Minimize(input_constraints=lambda x: x[0] > 0.75)))
+
+
+@pytest.mark.parametrize("power", [1, 2, 4])
+def test_the_ties_of_a_symmetric_function_on_a_grid_are_kept(power):
+    for count, centre in product(range(4, 12), [0.25, 0.3, 0.5]):
+        x = np.linspace(0, 1, count)
+        data = mfbo.Data.from_arrays([x], [np.round(5 + np.abs(x - centre) ** power, 9)])
+        assert (
+            "failed"
+            not in mfbo.Loop(mfbo.tasks.Minimize(), [(0, 1)], [1], budget=1, data=data)
+            .result()
+            .history.run_status.tolist()
+        )
 
 
 @pytest.mark.parametrize("code", [-999, 1e10])

@@ -125,11 +125,3 @@ class Links:
         """(k, n, n): the Cholesky factors of the covariance of runs at x, given that of the level `below`."""
         matrix = self.matrix(x, x) + constant + (self.shared**2)[:, None, None] * below
         return cholesky(matrix, self.noise[:, None])[0]
-
-
-def without_strays(coordinates: Array) -> Array:
-    """One opposed hypothesis among so few is chance, yet it would promise a great gain at the worst point known."""
-    opposed = special.ndtr(coordinates[:, 0]) > 1 - OPPOSED
-    if opposed.mean() > 0.25:
-        return coordinates
-    return np.resize(coordinates[~opposed], coordinates.shape)

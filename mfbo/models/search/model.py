@@ -16,7 +16,7 @@ from mfbo.gp.training import Training, thinned
 from mfbo.models.autoregressive import CoKriging
 from mfbo.models.base import Fit, Model, State
 from mfbo.models.search.evidence import Evidence, sample
-from mfbo.models.search.links import SHARED, Below, Form, without_strays
+from mfbo.models.search.links import SHARED, Below, Form
 from mfbo.models.search.posterior import LinkedPosterior
 from mfbo.models.search.separable import Separable
 from mfbo.models.search.skew import WarpedKriging, groups, likeliest_skews, warped, warps
@@ -54,7 +54,7 @@ class TightPriors(CoKriging):
         return Separable(smooth) if not position and len(smooth.prior) > 1 else smooth
 
 
-class Options(NamedTuple):
+class SearchOptions(NamedTuple):
     """How one output is modelled."""
 
     warp: bool
@@ -103,7 +103,7 @@ class SearchModel(Model):
         warp = (self.warp and position == 0) or (chained and limited and not ties)
         # A limit means the same at every level, so a limited output's levels most likely share their units. In a pool
         # only the best few rows reach the target, and they alone would not show a link.
-        options = Options(bool(warp), self.nugget, comparable=limited or isinstance(training.space, Pool))
+        options = SearchOptions(bool(warp), self.nugget, comparable=limited or isinstance(training.space, Pool))
         if chained and at_target < len(training):
             return _linked(training, options, state, rng)
         posterior, kriging = _kriging(training, options, state.get("all"), rng)
@@ -111,7 +111,7 @@ class SearchModel(Model):
 
 
 def _linked(
-    training: Training, options: Options, state: State, rng: np.random.Generator | None
+    training: Training, options: SearchOptions, state: State, rng: np.random.Generator | None
 ) -> tuple[Posterior, State]:
     fidelities, top = training.fidelities, training.levels == training.fidelities.target
     runs, rest = training.rows(top), replace(training.rows(~top), fidelities=Fidelities(fidelities.labels[:-1]))
@@ -121,7 +121,7 @@ def _linked(
     form = Form(owners, training.space.spread, noisy, options.nugget, options.warp, options.comparable)
     evidence = Evidence(runs.x, runs.y[:, 0], below, form)
     state = state if rng is None else {"lower": kriging} | _hypotheses(evidence, state, rng)
-    links = evidence.links(without_strays(np.array(state["coordinates"])))
+    links = evidence.links(np.array(state["coordinates"]))
     _, scales, values = evidence.explain(links)
     warp = warps(evidence.y, links.skews * (options.warp and evidence.informative)) if len(runs) else lower.warp
     target = fidelities.target
@@ -129,7 +129,7 @@ def _linked(
 
 
 def _kriging(
-    training: Training, options: Options, state: State | None, rng: np.random.Generator | None
+    training: Training, options: SearchOptions, state: State | None, rng: np.random.Generator | None
 ) -> tuple[WarpedKriging, State]:
     """Co-kriging of warped outputs. The warp and the covariance take turns, one turn each step."""
     model, skews = TightPriors(options.nugget), np.array(state["skews"]) if state else np.zeros(len(groups(training)))

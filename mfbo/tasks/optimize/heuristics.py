@@ -3,13 +3,11 @@
 No guarantee rests on them. `python -m benchmarks.optimisation.ablation` measures what each gains.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from mfbo.acquisition import ExpectedImprovement
-from mfbo.acquisition.lookahead import look_ahead
 from mfbo.arrays import Array
 from mfbo.space import Pool
 from mfbo.tasks.optimize.constrained import ConstrainedAcquisition
@@ -20,14 +18,17 @@ from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
 
 #: The search has stalled when a target run's cost buys less than this share of the objective's spread.
 STALL = 1e-3
+#: The log discount at a bound, and the share of the range over which it fades. The discount is in full only this far
+#: from the recommendation.
+BOUND_DISCOUNT, BOUND_MARGIN, BOUND_AWAY = 1.5, 0.2, 0.25
+#: Restarts begin at a gain of this many stalls, and their share grows by a fifth with each e-fold fall, up to the most.
+RESTART_FROM, RESTART_GROWTH, RESTART_MOST = 3.0, 0.2, 0.85
+#: Their share is of about this many target runs' worth of recent spending.
+RESTART_HORIZON = 4.0
 
 
 def _log_stall(step: Step) -> float:
     return np.log(max(STALL * step.surrogate.spreads[0], step.tolerance or 0))
-
-
-def _target_runs(surrogate: OptimizationSurrogate) -> int:
-    return sum(run.request.level == surrogate.target for run in surrogate.study.evaluations)
 
 
 def shortlist(surrogate: OptimizationSurrogate) -> float | None:
@@ -43,27 +44,16 @@ def larger_start(surrogate: OptimizationSurrogate) -> float:
 
 
 def discount_bounds(surrogate: OptimizationSurrogate, values: Array, levels: Sequence[float]) -> Array | float:
-    """A Gaussian process knows least at the bounds, though optima are no likelier there."""
+    """A Gaussian process knows least at the bounds, so expected improvement visits them too often.
+
+    Those that the recommendation is far from are discounted.
+    """
     if surrogate.region.members is not None:
         return 0.0
     unit, homes = (surrogate.study.space.to_unit(rows) for rows in (values, surrogate.recommendations))
-    edge = np.maximum(np.abs(unit - 0.5) - 0.3, 0) / 0.2
-    away = np.minimum(4 * np.abs(unit - homes[:, None]).min(axis=0), 1)
-    return -1.5 * (edge**2 * away @ surrogate.region.smooth)[:, None]
-
-
-def discount_cheap(surrogate: OptimizationSurrogate, values: Array, levels: Sequence[float]) -> Array | float:
-    """What a cheap run finds must still be verified, so once the target has been run it counts half."""
-    if surrogate.objective_count > 1 or surrogate.limits or surrogate.region.members is not None:
-        return 0.0
-    return np.less(levels, surrogate.target) * np.log(0.5) * (_target_runs(surrogate) > 0)
-
-
-def favour_cheap(surrogate: OptimizationSurrogate, values: Array, levels: Sequence[float]) -> Array | float:
-    """Under constraints a cheap run also screens points out, so once the target has been run it counts double."""
-    if surrogate.objective_count > 1 or not surrogate.limits:
-        return 0.0
-    return np.less(levels, surrogate.target) * np.log(2) * (_target_runs(surrogate) > 0)
+    edge = np.maximum(1 - np.minimum(unit, 1 - unit) / BOUND_MARGIN, 0)
+    away = np.minimum(np.abs(unit - homes[:, None]).min(axis=0) / BOUND_AWAY, 1)
+    return -BOUND_DISCOUNT * (edge**2 * away @ surrogate.region.smooth)[:, None]
 
 
 def discount_cheap_front(surrogate: OptimizationSurrogate, values: Array, levels: Sequence[float]) -> Array | float:
@@ -71,26 +61,12 @@ def discount_cheap_front(surrogate: OptimizationSurrogate, values: Array, levels
     return np.less(levels, surrogate.target) * np.log(0.1) * (surrogate.objective_count > 1)
 
 
-def confirm_early(step: Step, choice: Choice) -> Choice | None:
-    """Once the search stalls, run the target if the recommendation is clearly better than anything verified."""
-    surrogate, stall = step.surrogate, _log_stall(step)
-    if surrogate.objective_count > 1 or choice.worth >= stall:
-        return None
-    if surrogate.target not in step.levels or surrogate.awaits_target:
-        return None
-    verified = surrogate.estimates.mean[surrogate.front, 0].min(initial=np.inf)
-    if verified - surrogate.means(surrogate.recommendations)[0, 0] < np.exp(stall):
-        return None
-    confirming = step.confirm()
-    return confirming if confirming.worth > stall or not len(surrogate.front) else None
-
-
 def restart(step: Step, choice: Choice) -> Choice | None:
     """As the gains dwindle, spend a growing share on other basins."""
     surrogate, stall = step.surrogate, _log_stall(step)
     if surrogate.objective_count > 1 or (choice.worth >= stall and not len(surrogate.front)):
         return None
-    share = min((np.log(3) + stall - choice.worth) / 5, 0.85)
+    share = min(RESTART_GROWTH * (np.log(RESTART_FROM) + stall - choice.worth), RESTART_MOST)
     spent = surrogate.notes.get("restarts", 0.0)
     # A search that is about to stop for its tolerance has no other use for the budget.
     stopping = step.tolerance and choice.worth < np.log(step.tolerance)
@@ -110,6 +86,13 @@ def restart(step: Step, choice: Choice) -> Choice | None:
     return None
 
 
+def _note_restart_share(surrogate: OptimizationSurrogate, level: float, restarting: bool) -> None:
+    """A moving average over the spending, in which no run counts as free."""
+    cost = max((surrogate.study.cost(level) or 0.0) / (surrogate.reserve or np.inf), 0.05)
+    spent = surrogate.notes.get("restarts", 0.0)
+    surrogate.notes["restarts"] = float(spent - np.expm1(-cost / RESTART_HORIZON) * (restarting - spent))
+
+
 def refine(step: Step, choice: Choice) -> Choice | None:
     """Once gains or moves are tiny, find the last digits with a model of the incumbent's neighbourhood alone."""
     surrogate = step.surrogate
@@ -122,56 +105,13 @@ def refine(step: Step, choice: Choice) -> Choice | None:
     return None if values is None else choice._replace(values=values, origin="refine")
 
 
-def exploit(step: Step, choice: Choice) -> Choice | None:
-    """Every other run at the target is the recommendation: expected improvement prefers long shots to sure gains."""
-    surrogate = step.surrogate
-    if choice.level < surrogate.target or surrogate.objective_count > 1 or surrogate.limits:
-        return None
-    if not len(surrogate.front) or surrogate.awaits_target or _target_runs(surrogate) < 3:
-        return None
-    if surrogate.notes.get("exploited") == _target_runs(surrogate) - 1:
-        return None
-    verified, promised = surrogate.means(np.vstack([surrogate.front_values, surrogate.recommendations]))[:, 0]
-    sure = np.log(max(verified - promised, 1e-300))
-    score = surrogate.cost_model.score(None, [surrogate.target])
-    worth = sure + score(surrogate.recommendations)[0, 0] + np.log(surrogate.reserve or 1.0)
-    if worth <= max(choice.worth + np.log(0.25), _log_stall(step) + np.log(0.1)):
-        return None
-    surrogate.notes["exploited"] = _target_runs(surrogate)
-    return choice._replace(values=surrogate.recommendations[0], origin="confirm")
-
-
-def screen(step: Step, choice: Choice) -> Choice:
-    """A cheap run in place of one at the target, where none has been made nearby: it may spare the dear one."""
-    surrogate, study, cheaper = step.surrogate, step.surrogate.study, step.levels[:-1]
-    if choice.level < surrogate.target or not cheaper or choice.worth == -np.inf:
-        return choice
-    posterior = surrogate.posteriors[0]
-
-    def shares(x: Array, levels: Sequence[float]) -> Array:
-        looks = look_ahead(posterior, x, levels, surrogate.target, by_component=True)
-        return np.log(np.column_stack([(look.correlation**2).mean(axis=0) for look in looks]) + 1e-300)
-
-    rates = surrogate.cost_model.score(shares, cheaper, step.least_cost)(choice.values[None])[0]
-    cheap = [surrogate.runs.values[surrogate.runs.levels < surrogate.target], *(r.values for r in study.pending)]
-    nearest = cdist(*map(study.space.features, (choice.values[None], np.vstack(cheap)))).min(initial=np.inf)
-    nearby = surrogate.region.members is None and nearest < 0.03 * np.sqrt(study.space.dim)
-    if nearby or np.exp(rates.max()) * surrogate.reserve < 0.3:
-        return choice
-    return choice._replace(level=cheaper[rates.argmax()])
-
-
 def choose(surrogate: OptimizationSurrogate, levels: Sequence[float], tolerance: float | None) -> Choice:
     """The default search's next run."""
-    weights: list[Weight] = [discount_bounds, discount_cheap, favour_cheap, discount_cheap_front]
+    weights: list[Weight] = [discount_bounds, discount_cheap_front]
     step = Step(surrogate, levels, tolerance, weights)
     gain = ConstrainedAcquisition(surrogate, ExpectedImprovement(), cheap_incumbent=shortlist(surrogate))
     best = step.search(gain, "search")
-    rules: list[Callable[[Step, Choice], Choice | None]] = [confirm_early, restart, refine, exploit]
-    choice = screen(step, next(filter(None, (rule(step, best) for rule in rules)), best))
-    # The share of the last four target runs' worth of spending that went on restarts.
-    cost = surrogate.study.cost(choice.level) or 0.0
-    fading = 1 - np.exp(-max(cost / (surrogate.reserve or np.inf), 0.05) / 4)
-    spent = surrogate.notes.get("restarts", 0.0)
-    surrogate.notes["restarts"] = float(spent + fading * ((choice.origin == "restart") - spent))
+    restarting = restart(step, best)
+    choice = restarting or refine(step, best) or best
+    _note_restart_share(surrogate, choice.level, restarting is not None)
     return choice

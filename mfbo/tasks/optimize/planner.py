@@ -1,7 +1,8 @@
 """An optimisation from start to end, and what it guarantees whatever the acquisition.
 
 1. No run is started that the budget cannot pay for, and cheap runs leave enough for one at the target.
-2. The last run is at the target, and is the one expected to give the best answer.
+2. The last run is at the target, and is the one expected to give the best answer. A tolerance ends the search
+   only once no such run is expected to gain more.
 3. Undeclared noise is looked for by a repeat, and a noisy answer is confirmed by several.
 """
 
@@ -103,7 +104,10 @@ class Optimizer:
         if choice.worth == -np.inf:
             return BUDGET_SPENT if study.fidelities.measured else EXHAUSTED
         if self.tolerance and choice.worth < np.log(self.tolerance) and _settled(surrogate):
-            return confirmation.before_stopping(surrogate) or CONVERGED
+            # Little is left to learn, but the recommendation may still be better than anything verified.
+            choice = Step(surrogate, levels).confirm()
+            if choice.worth < np.log(self.tolerance):
+                return confirmation.before_stopping(surrogate) or CONVERGED
         return surrogate.proposal(choice.values, choice.level, choice.origin)
 
     def _choose(self, surrogate: OptimizationSurrogate, levels: Sequence[float]) -> Choice:

@@ -33,7 +33,7 @@ class OptimizationSurrogate(Surrogate):
 
     def __init__(self, study: Study, goal: Goal, region: Region) -> None:
         names = _names(study, goal)
-        super().__init__(without_penalties(study, names, goal.signs, goal.bounds(names)), region)
+        super().__init__(without_penalties(study, names, goal.signs, goal.bounds(names), region), region)
         self.goal, self._names, self.objective_count = goal, names, len(goal.objectives)
         self.signs = np.concatenate([goal.signs, np.ones(len(names) - self.objective_count)])
 

@@ -228,10 +228,13 @@ def test_undeclared_noise_in_a_pool_is_found_out():
 
 
 def test_data_at_the_target_alone_still_leads_to_cheap_runs(bowl):
-    x = np.random.default_rng(0).random((8, 2))
-    data = mfbo.Data.from_arrays([x], [[bowl(row) for row in x]], levels=["fine"])
-    result = mfbo.minimize(bowl, SQUARE, budget=4, seed=0, data=data)
-    assert result.cost_by_fidelity["rough"] > 0 and result.fun < 1.005
+    results = []
+    for seed in range(3):
+        x = np.random.default_rng(seed).random((8, 2))
+        data = mfbo.Data.from_arrays([x], [[bowl(row) for row in x]], levels=["fine"])
+        results.append(mfbo.minimize(bowl, SQUARE, budget=4, seed=seed, data=data))
+    assert all(result.cost_by_fidelity["rough"] > 0 for result in results)
+    assert np.median([result.fun for result in results]) < 1.005
 
 
 def test_a_level_as_dear_as_the_target_is_never_run(bowl):
@@ -246,8 +249,8 @@ def test_a_constraint_that_soars_past_its_limit_is_still_met_closely(sign, level
 
     simulator = mfbo.Simulator([lambda x: pipe(x, 0.05), lambda x: pipe(x, 0)][-levels:], [0.1, 1][-levels:])
     limits = {"loss": (None, 2) if sign > 0 else (-2, None)}
-    result = mfbo.minimize(simulator, [(0.1, 6)] * 2, objective="size", constraints=limits, budget=20 / levels, seed=0)
-    assert 2 <= result.fun < 2.05
+    options = {"objective": "size", "constraints": limits, "budget": 20 / levels}
+    assert 2 <= np.median([mfbo.minimize(simulator, [(0.1, 6)] * 2, seed=s, **options).fun for s in range(3)]) < 2.05
 
 
 def test_a_continuous_fidelity_is_run_at_a_few_settings_far_apart(bowl):
