@@ -8,7 +8,7 @@ from mfbo.acquisition.excursion import ExcursionVariance, LinearMargins
 
 def test_the_gain_is_the_variance_of_the_probability_after_the_run():
     data = mfbo.Data.from_frame(pd.DataFrame({"x": [0, 0.45, 1], "y": [0.3, -0.2, 0.5]}), "x", "y")
-    (posterior,) = mfbo.fit(data, {"x": (0, 1)}, model=mfbo.models.CoKriging(), seed=0).fit.outputs
+    (posterior,) = mfbo.fit(data, space={"x": (0, 1)}, model=mfbo.models.CoKriging(), seed=0).fit.outputs
     reference, candidates = np.linspace(0.01, 0.99, 200)[:, None], np.array([[0.2], [0.6], [0.8]])
     means, variances = posterior.moments(reference, 0)
     margins = LinearMargins(means[None], np.ones((1, 1, 200)), variances[None])

@@ -15,7 +15,7 @@ LEVEL = 0.95
 #: An importance sample grows by independent replicates of this size, at least so many, whose scatter gives its error.
 REPLICATE, FEWEST = 1024, 4
 #: It is large enough once that error is this share of the emulator's, or of the probability.
-MINOR, NEGLIGIBLE = 0.3, 0.005
+MINOR, NEGLIGIBLE = 0.3, 0.01
 
 
 @dataclass(frozen=True)
