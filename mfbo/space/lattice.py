@@ -75,7 +75,7 @@ class Lattice:
     def of(constraints: InputConstraints) -> "Lattice | None":
         """Of those constraints that are linear, however they were written; None if no discrete input is in them."""
         space = constraints.space
-        if not constraints.bounded or not any(_is_discrete(space, j) for j in np.flatnonzero(space.free)):
+        if not constraints.bounded or not any(_is_discrete(space, j) for j in np.flatnonzero(space.free).tolist()):
             return None
         everything = Coordinates(space, np.flatnonzero(space.free))
         matrix, low, high = _linear_rows(constraints, everything)
@@ -110,13 +110,13 @@ class Lattice:
             found.append(solution.x[:size])
         return self.coordinates.into(values[: len(found)], np.reshape(found, (-1, size)))
 
-    def scatter(self, origins: Array, sweeps: int, rng: np.random.Generator) -> Array:
+    def scatter(self, origins: Array, rounds: int, rng: np.random.Generator) -> Array:
         """Random values, each by a walk from one of `origins`."""
 
         def anywhere(z: Array, moves: Array, least: Array, most: Array) -> Array:
             return rng.uniform(least, np.maximum(most, least))
 
-        walked = self._walk(self.coordinates.of(origins), anywhere, sweeps, rng)
+        walked = self._walk(self.coordinates.of(origins), anywhere, rounds, rng)
         return self.coordinates.into(self.coordinates.space.sample(len(origins), rng), walked)
 
     def approach(self, origins: Array, targets: Array, rng: np.random.Generator) -> Array:
@@ -129,8 +129,8 @@ class Lattice:
 
         return self.coordinates.into(targets, self._walk(self.coordinates.of(origins), nearer, 4, rng))
 
-    def _walk(self, z: Array, step: Stepper, sweeps: int, rng: np.random.Generator) -> Array:
-        for _ in range(sweeps):
+    def _walk(self, z: Array, step: Stepper, rounds: int, rng: np.random.Generator) -> Array:
+        for _ in range(rounds):
             for basis, whole in ((self.whole_moves, True), (self.real_moves, False)):
                 for k in rng.permutation(len(basis)):
                     # Sums and differences of two moves slide along a constraint that blocks each alone.

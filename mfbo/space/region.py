@@ -17,7 +17,7 @@ from mfbo.space.variables import Distribution
 #: A finite space up to this size is listed, and searched exhaustively.
 LISTED = 4096
 #: How often a walk tries each of its moves: to forget the few points that it starts from, and then to leave another.
-FIRST_SWEEPS, LATER_SWEEPS = 40, 4
+FIRST_ROUNDS, LATER_ROUNDS = 40, 4
 
 
 class Region:
@@ -58,8 +58,8 @@ class Region:
         starts = self._lattice.starts(rng) if self._lattice else ()
         for count in (256, 4096, 65536):
             if self._lattice and len(starts):
-                sweeps = max(FIRST_SWEEPS * 256 // count, 1)
-                starts = self._lattice.scatter(starts[np.arange(count) % len(starts)], sweeps, rng)
+                rounds = max(FIRST_ROUNDS * 256 // count, 1)
+                starts = self._lattice.scatter(starts[np.arange(count) % len(starts)], rounds, rng)
                 found = self._allowed(starts)
             else:
                 found = self._allowed(self.space.sample(count, rng))
@@ -113,7 +113,7 @@ class Region:
         values = values[self.constraints.allow(values)]
         origins = self._some_inside(count - len(values), rng)
         if self._lattice:
-            others = self._allowed(self._lattice.scatter(origins, LATER_SWEEPS, rng))
+            others = self._allowed(self._lattice.scatter(origins, LATER_ROUNDS, rng))
         else:
             # Projection alone would crowd the boundary, so the rest are drawn between points known to be inside.
             start, end = self.space.to_unit(origins), self.space.to_unit(self._some_inside(len(origins), rng))

@@ -109,7 +109,7 @@ class PosteriorKernel(LayerKernel):
         return self.posterior.gp.kern
 
 
-class LinkKernel(LayerKernel):
+class LevelKernel(LayerKernel):
     """Cutajar et al.'s k_rho(x, x') [a² f f' + b² k(f, f')] + d² k_delta(x, x'), about a line in f.
 
     The parameters are log a, log b, the log lengthscale in f, log d, then the log lengthscales of k_rho and k_delta.

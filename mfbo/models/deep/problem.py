@@ -16,7 +16,7 @@ from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
 from mfbo.models.autoregressive import CoKriging
 from mfbo.models.base import State
-from mfbo.models.deep.kernels import CurveKernel, InputKernel, LayerKernel, LinkKernel, PosteriorKernel
+from mfbo.models.deep.kernels import CurveKernel, InputKernel, LayerKernel, LevelKernel, PosteriorKernel
 from mfbo.models.deep.network import Layer, LayerParameters
 from mfbo.models.deep.optimisation import with_weak_pseudo_runs
 
@@ -65,7 +65,7 @@ class DeepProblem:
             x, own = training.x[rows], training.levels[rows] == level
             noisy = (inferred[rows] | self.lenient) & own
             if level:
-                kernel = LinkKernel("matern52", owners, bool(self.scaling.varies[level]))
+                kernel = LevelKernel("matern52", owners, bool(self.scaling.varies[level]))
             elif self.settled is not None:
                 kernel = PosteriorKernel(self.settled, x)
             layers.append(Layer(kernel, x, linear.y[rows][own], np.nan_to_num(linear.noise.known[rows]) * own, noisy))

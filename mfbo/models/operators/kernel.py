@@ -110,7 +110,7 @@ def _padded(derivatives: Sequence[Derivative]) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class PointGroup:
     """Rows that share their points, so that distances are computed once for all the kinds observed there."""
 
     rows: Array
@@ -126,25 +126,25 @@ def starts_point(rows: Array) -> Array:
     return np.append(True, (rows[1:, -1] <= rows[:-1, -1]) | (rows[1:, :-1] != rows[:-1, :-1]).any(axis=1))
 
 
-def grouped(rows: Array) -> list[Group]:
+def grouped(rows: Array) -> list[PointGroup]:
     """Split rows of (point, kind). Points with only the first kind stand apart, since they need far fewer terms."""
     if not len(rows):
         return []
     x, kinds = rows[:, :-1], rows[:, -1].astype(int)
     if (kinds == kinds[0]).all():
         everything = np.arange(len(rows))
-        return [Group(everything, x, kinds[:1], everything, np.zeros(len(rows), int))]
+        return [PointGroup(everything, x, kinds[:1], everything, np.zeros(len(rows), int))]
     first = starts_point(rows)
     plain = first & np.append(first[1:], True) & (kinds == 0)
     groups = []
     for chosen in (np.flatnonzero(plain), np.flatnonzero(~plain)):
         if len(chosen):
             present, kind = np.unique(kinds[chosen], return_inverse=True)
-            groups.append(Group(chosen, x[chosen[first[chosen]]], present, np.cumsum(first[chosen]) - 1, kind))
+            groups.append(PointGroup(chosen, x[chosen[first[chosen]]], present, np.cumsum(first[chosen]) - 1, kind))
     return groups
 
 
-def _places(left: Group, right: Group) -> Array:
+def _places(left: PointGroup, right: PointGroup) -> Array:
     """(rows, rows): where each pair lies in a flat array over (left kind, right kind, left point, right point)."""
     pairs = len(left.points) * len(right.points)
     starts = left.kind * len(right.kinds) * pairs + left.point * len(right.points)
@@ -166,7 +166,7 @@ class Differentiated:
         self.prior = Prior.join([*[lengths.prior] * count, amplitudes])
         self.split = count * len(lengths.prior)
 
-    def _each(self, parameters: Array, left: Group, right: Group) -> Iterator[tuple[Terms, Array, float]]:
+    def _each(self, parameters: Array, left: PointGroup, right: PointGroup) -> Iterator[tuple[Terms, Array, float]]:
         """Each potential's terms, precisions and variance."""
         precisions = np.exp(-2 * parameters[: self.split]).reshape(len(self.potentials), -1)[:, self.owners]
         variances = np.exp(2 * parameters[self.split :]) if len(self.potentials) > 1 else [1.0]
@@ -187,7 +187,7 @@ class Differentiated:
         return self.matrix(parameters, origin, origin).diagonal()[kind]
 
     def _block(
-        self, parameters: Array, left: Group, right: Group, differentiable: bool = True
+        self, parameters: Array, left: PointGroup, right: PointGroup, differentiable: bool = True
     ) -> tuple[Array, Pullback]:
         total, kept, places = np.zeros(1), [], _places(left, right)
         for terms, precision, variance in self._each(parameters, left, right):

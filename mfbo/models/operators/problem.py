@@ -19,7 +19,7 @@ from mfbo.gp.kernels import Stationary
 from mfbo.gp.laplace import Laplace
 from mfbo.gp.limits import check_dense
 from mfbo.gp.priors import Prior
-from mfbo.gp.problem import LinearProblem
+from mfbo.gp.problem import LinearProblem, noise_prior
 from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training, thinned
 from mfbo.models.autoregressive import CoKriging
@@ -55,8 +55,9 @@ class OperatorProblem(LinearProblem):
 
     @cached_property
     def prior(self) -> Prior:
-        prior = LinearProblem.prior.func(self)
-        prior.high[len(self.covariance.prior) :] = np.log(self.most_noise)
+        noise = noise_prior(self.noise.shares.shape[1])
+        noise.high[:] = np.log(self.most_noise)
+        prior = Prior.join([self.covariance.prior, noise])
         return prior if np.ptp(self.training.y) else prior.capped(self.lengthscales)
 
     @cached_property

@@ -52,7 +52,7 @@ class NaturalParameters:
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class ScaledRuns:
     """Some runs, each divided by its noise, in the place of the kernel that GPy's inference asks for covariances."""
 
     y: Array
@@ -131,18 +131,18 @@ class Bound:
         errors = batch.cross @ posterior.woodbury_vector - batch.y
         return self._chained(rows, batch, value, by | {"dL_dKnm": by["dL_dKmn"].T, "dL_dy": weight * errors}, weight)
 
-    def _batch(self, rows: Array) -> Batch:
+    def _batch(self, rows: Array) -> ScaledRuns:
         problem, runs, noise = self.problem, self.problem.training.rows(rows), self.noise(rows)[0]
         basis = problem.basis(runs.x, runs.levels)[:, self.trends]
         trend = np.minimum(1 / problem.trend_precision[self.trends], TREND_VARIANCE)
-        return Batch(
+        return ScaledRuns(
             (problem.y[rows] / np.sqrt(noise))[:, None],
             linalg.block_diag(self.whitening.factor @ self.whitening.factor.T, np.diag(trend)),
             np.hstack([self.whitening.cross(runs.x, runs.levels).T, basis * trend]) / np.sqrt(noise)[:, None],
             (self.whitening.variances(runs.x, runs.levels) + basis**2 @ trend) / noise,
         )
 
-    def _chained(self, rows: Array, batch: Batch, value: float, by: dict, weight: float) -> tuple[float, Array]:
+    def _chained(self, rows: Array, batch: ScaledRuns, value: float, by: dict, weight: float) -> tuple[float, Array]:
         """From the bound of a batch and GPy's derivatives of it, that of the runs and its gradient."""
         (noise, inferred), count = self.noise(rows), len(self.inducing)
         by_cross, by_variance = by["dL_dKnm"], by["dL_dKdiag"]
