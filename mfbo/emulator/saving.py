@@ -181,7 +181,7 @@ def _contents(emulator: Fitted) -> dict[str, Any]:
 
 
 def _portable(space: Space) -> Space:
-    """Without a pool's rows. A distribution that SciPy cannot name becomes its range, which is all that a model uses."""
+    """Without a pool's rows. A distribution that SciPy cannot name becomes its range: a model uses no more."""
     variables = dict(zip(space.names, space.variables, strict=True))
     for name, variable in variables.items():
         if isinstance(variable, Distribution):

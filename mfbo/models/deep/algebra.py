@@ -23,12 +23,20 @@ def times(matrices: Any, vectors: Any) -> Any:
     return anp.matmul(matrices, vectors[..., None])[..., 0]
 
 
+def posterior_root(matrix: Array) -> Array:
+    """The Cholesky factor of a matrix that may be a posterior's, whose rounding errors are as large as the prior's.
+
+    A variance of 1 is added and taken away again, so that the jitter is relative to that as well.
+    """
+    return cholesky(matrix + np.eye(len(matrix)), noise=-1.0)[0]
+
+
 @primitive
 def factors(matrices: Array) -> Array:
     """(2, s, n, n): each matrix's lower Cholesky factor, with jitter, and that factor's inverse."""
     both = np.empty((2, *matrices.shape))
     for k, matrix in enumerate(matrices if matrices.size else ()):
-        both[0, k] = factor = cholesky(matrix.copy())[0]
+        both[0, k] = factor = posterior_root(matrix)
         both[1, k] = lapack.dtrtri(factor, lower=1)[0]
     return both
 

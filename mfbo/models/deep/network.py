@@ -18,7 +18,6 @@ import autograd.numpy as anp
 import numpy as np
 
 from mfbo.arrays import Array
-from mfbo.gp.kriging import JITTERS
 from mfbo.gp.problem import noise_prior
 from mfbo.models.deep.algebra import factors, log_prior, times, transposed
 from mfbo.models.deep.kernels import LayerKernel
@@ -42,8 +41,8 @@ class Layer:
         return len(self.x) - len(self.y)
 
     def noise(self, log_noise: Any) -> Any:
-        """(rows,) variances. The least keeps a posterior's covariance, which has rounding errors, positive."""
-        return self.known_noise + self.inferred * anp.exp(2 * log_noise) + JITTERS[0]
+        """(rows,) variances."""
+        return self.known_noise + self.inferred * anp.exp(2 * log_noise)
 
 
 class LayerParameters(NamedTuple):

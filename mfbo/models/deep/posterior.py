@@ -12,10 +12,11 @@ import numpy as np
 from scipy import special
 
 from mfbo.arrays import Array
-from mfbo.gp.kriging import BLOCK, JITTERS, cholesky
+from mfbo.gp.kriging import BLOCK
 from mfbo.gp.limits import check_dense
 from mfbo.gp.mixture import Marginals
 from mfbo.gp.posterior import Posterior, mixture_moments
+from mfbo.models.deep.algebra import posterior_root
 from mfbo.models.deep.in_gpy import layer_in_gpy
 from mfbo.models.deep.jumps import Jumps
 from mfbo.models.deep.network import LayerParameters, draw_layers, standard_draws
@@ -189,8 +190,4 @@ class DeepPosterior(Posterior):
 
 
 def _roots(covariances: Array) -> Array:
-    return (
-        np.array([cholesky(covariance.copy(), JITTERS[0])[0] for covariance in covariances])
-        if covariances.size
-        else covariances
-    )
+    return np.array([posterior_root(covariance) for covariance in covariances]) if covariances.size else covariances

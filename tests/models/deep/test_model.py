@@ -79,6 +79,8 @@ def test_a_jump_may_lie_anywhere_between_the_runs_that_straddle_it():
 def test_layers_are_drawn_and_plotted(skewed, sine):
     draws = Layers(sine).sample(LINE, 50, seed=0)
     assert draws[0].mean(axis=0) == pytest.approx(np.sin(8 * np.pi * LINE[:, 0]), abs=0.05)
+    # At its runs a posterior's covariance is all rounding error.
+    assert np.isfinite(Layers(sine).sample(np.tile(sine.runs.values, (3, 1)), 5, seed=0)).all()
     layers = Layers(skewed[0])
     assert [ax.get_ylabel() for ax in layers.plot()] == layers.names
     assert [label.get_text() for label in layers.plot_pinball().get_yticklabels()] == ["x0", *layers.names]
