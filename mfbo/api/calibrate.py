@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from mfbo.api.options import Options, run_task
+from mfbo.space.copula import CorrelationsLike
 from mfbo.tasks.calibrate import Calibrate, CalibrationResult, CalibrationWarning
 
 
@@ -22,6 +23,7 @@ def calibrate(
     emulator: bool | None = None,
     chains: int = 8,
     tolerance: float | None = None,
+    correlations: CorrelationsLike = None,
     **options: Unpack[Options],
 ) -> CalibrationResult:
     """The posterior of x, given measurements of the simulator's target level.
@@ -33,11 +35,13 @@ def calibrate(
     simulator
         A `Simulator`, or a function of x that costs 1.
     prior
-        A list or a dict of independent variables: `scipy.stats` distributions, or ranges, which are uniform.
+        A list or a dict of variables: `scipy.stats` distributions, or ranges, which are uniform.
     budget
         The most that may be spent, in the units of the simulator's costs.
     observed, noise_std, noise_covariance, discrepancy, log_likelihood, method, emulator, chains, tolerance
         See `mfbo.tasks.Calibrate`.
+    correlations
+        The prior's rank correlations, such as {("load", "span"): 0.6}.
     options
         See `Loop` and `Loop.run`.
 
@@ -56,6 +60,7 @@ def calibrate(
         emulator=emulator,
         chains=chains,
         tolerance=tolerance,
+        correlations=correlations,
     )
     result = run_task(calibrate, task, simulator, prior, budget, options)
     try:

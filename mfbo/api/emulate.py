@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from mfbo.api.options import Options, run_task
+from mfbo.space.copula import CorrelationsLike
 from mfbo.tasks.emulate import Emulate, EmulationResult
 
 
@@ -16,6 +17,7 @@ def emulate(
     accuracy: float | Mapping[str, float] | None = None,
     relative_accuracy: float | Mapping[str, float] | None = None,
     input_constraints: Any = None,
+    correlations: CorrelationsLike = None,
     **options: Unpack[Options],
 ) -> EmulationResult:
     """The most accurate emulator of the target level that `budget` can buy, or the cheapest one of a given accuracy.
@@ -28,7 +30,7 @@ def emulate(
         A list or a dict of variables, or a `Pool`.
     budget
         The most that may be spent, in the units of the simulator's costs.
-    outputs, accuracy, relative_accuracy, input_constraints
+    outputs, accuracy, relative_accuracy, input_constraints, correlations
         See `mfbo.tasks.Emulate`.
     options
         See `Loop` and `Loop.run`.
@@ -38,5 +40,5 @@ def emulate(
     EmulationResult
         The `emulator`, with its estimated `error`.
     """
-    task = Emulate(outputs, accuracy, relative_accuracy, input_constraints)
+    task = Emulate(outputs, accuracy, relative_accuracy, input_constraints, correlations)
     return run_task(emulate, task, simulator, space, budget, options)

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from mfbo import checks
 from mfbo.api.options import Options, run_task
 from mfbo.space import Fixed, Space
+from mfbo.space.copula import CorrelationsLike
 from mfbo.tasks.integrate import Integrate, IntegrationResult
 from mfbo.tasks.integrate.settings import ByOutput
 
@@ -23,6 +24,7 @@ def integrate(
     emulator: bool | None = None,
     known_means: Mapping[Any, ByOutput] | None = None,
     pilot: int | None = None,
+    correlations: CorrelationsLike = None,
     **options: Unpack[Options],
 ) -> IntegrationResult:
     """The expectation of the simulator's target level under the inputs' distribution, with an interval.
@@ -32,11 +34,11 @@ def integrate(
     simulator
         A `Simulator`, or a function of x that costs 1.
     space
-        A list or a dict of independent inputs: `scipy.stats` distributions, or variables, which are uniform. A
+        A list or a dict of inputs: `scipy.stats` distributions, or variables, which are uniform. A
         stochastic simulator's may all be fixed numbers.
     budget
         The most that may be spent, in the units of the simulator's costs.
-    method, outputs, tolerance, sampling, emulator, known_means, pilot
+    method, outputs, tolerance, sampling, emulator, known_means, pilot, correlations
         See `mfbo.tasks.Integrate`.
     options
         See `Loop` and `Loop.run`.
@@ -54,6 +56,7 @@ def integrate(
         emulator=emulator,
         known_means=known_means,
         pilot=pilot,
+        correlations=correlations,
     )
     fixed = getattr(simulator, "stochastic", False) and isinstance(space, Mapping) and space
     if fixed and all(isinstance(name, str) and checks.is_number(value) for name, value in space.items()):

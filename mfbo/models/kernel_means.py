@@ -21,6 +21,7 @@ from mfbo.gp.kernels import Latent, Stationary
 from mfbo.gp.posterior import Posterior
 from mfbo.gp.problem import LinearProblem
 from mfbo.space import Pool, Real, Space
+from mfbo.space.copula import CorrelatedSpace
 from mfbo.space.variables import Distribution, Variable
 
 #: The standard deviation of a normal input's feature, whose 1% and 99% points are 0 and 1.
@@ -50,7 +51,10 @@ def with_normal_scores(space: Space) -> Space:
         NormalScores(v.law) if isinstance(v, Distribution) and _family(v) not in ("uniform", "norm", None) else v
         for v in space.variables
     ]
-    return Space(dict(zip(space.names, variables, strict=True)), space.named)
+    named = dict(zip(space.names, variables, strict=True))
+    if isinstance(space, CorrelatedSpace):
+        return CorrelatedSpace(named, space.named, space.factor)
+    return Space(named, space.named)
 
 
 class Marginal(ABC):
@@ -138,7 +142,7 @@ class Measure:
 
     @cached_property
     def _marginals(self) -> list[Marginal] | None:
-        if isinstance(self.space, Pool):
+        if isinstance(self.space, Pool | CorrelatedSpace):
             return None
         marginals = [_marginal(self.space.variables[j]) for j in np.unique(self.space.owners)]
         return [marginal for marginal in marginals if marginal] if all(marginals) else None

@@ -5,6 +5,7 @@ Dependence is a Gaussian copula: coordinates u give normal scores z = L u, and e
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from mfbo import checks
 from mfbo.arrays import Array
 from mfbo.space.pool import Pool
 from mfbo.space.space import Space
-from mfbo.space.variables import Categorical, Distribution, Variable
+from mfbo.space.variables import Distribution, Variable
 
 #: Rank correlations by pair of inputs, or rows of (input, input, correlation), as in a study's file.
 CorrelationsLike = Mapping[tuple[str, str], float] | Sequence[Sequence[Any]] | None
@@ -104,8 +105,12 @@ class Copula:
             raise ValueError("A Pool takes no correlations: its rows already say how its columns vary together.")
         if name not in space.names:
             raise ValueError(f"correlations names {name!r}, which is not an input. {checks.choices(name, space.names)}")
-        if name not in self.names or isinstance(space.variables[space.names.index(name)], Categorical):
-            raise ValueError(f"correlations names {name!r}, which is fixed or a category, and so has no ranks.")
+        variable = space.variables[space.names.index(name)]
+        if np.isfinite(variable.size) or (isinstance(variable, Distribution) and hasattr(variable.law.dist, "pmf")):
+            raise ValueError(
+                f"correlations names {name!r}, which is not continuous, so its ranks would be tied. "
+                "Give it a continuous distribution, and round it in the simulator."
+            )
         return self.names.index(name)
 
     def values(self, coordinates: Array) -> Array:
@@ -119,8 +124,30 @@ class Copula:
         scores = special.ndtri(np.clip(self.space.to_unit(values)[:, self.space.free], 1e-12, 1 - 1e-12))
         return np.linalg.solve(self.factor, scores.T).T
 
+    @cached_property
+    def joint(self) -> Space:
+        """The space whose `from_unit` and `sample` follow this distribution."""
+        variables = dict(zip(self.space.names, self.space.variables, strict=True))
+        return CorrelatedSpace(variables, self.space.named, self.factor) if self.correlations else self.space
+
+
+class CorrelatedSpace(Space):
+    """The copula's `factor` ties together the independent coordinates of its unit cube. Features are unchanged."""
+
+    def __init__(self, variables: Mapping[str, Variable], named: bool, factor: Array) -> None:
+        super().__init__(variables, named)
+        self.factor = factor
+
+    def _mixed(self, unit: Array, matrix: Array) -> Array:
+        mixed = unit.copy()
+        mixed[:, self.free] = special.ndtr(special.ndtri(np.clip(unit[:, self.free], 1e-15, 1 - 1e-15)) @ matrix.T)
+        return mixed
+
     def from_unit(self, unit: Array) -> Array:
-        """As `Space.from_unit`: values that follow the joint distribution when `unit` is uniform."""
-        if not self.correlations:
-            return self.space.from_unit(unit)
-        return self.values(special.ndtri(np.clip(unit[:, self.space.free], 1e-15, 1 - 1e-15)))
+        return super().from_unit(self._mixed(unit, self.factor))
+
+    def to_unit(self, values: Array) -> Array:
+        return self._mixed(super().to_unit(values), np.linalg.inv(self.factor))
+
+    def features(self, values: Array) -> Array:
+        return np.hstack(self._each("features", values))

@@ -9,27 +9,15 @@ from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg
 
 from mfbo import checks
 from mfbo.arrays import Array
 from mfbo.formulas.measurements import Measurements, covariance, deviations, vector_of
 from mfbo.records import default_output_names
 from mfbo.space import Real
+from mfbo.space.copula import quantiles
 from mfbo.space.variables import Distribution, Variable
-
-#: Beyond this many standard deviations, a probability near 1 has lost too many digits.
-TAIL = 4.0
-
-
-def quantiles(variable: Variable, z: Array) -> Array:
-    """Values that follow `variable` when `z` is standard normal, far into its tails."""
-    values = variable.from_unit(special.ndtr(z))
-    if isinstance(variable, Distribution) and np.isinf(variable.size) and (far := np.abs(z) > TAIL).any():
-        tail = special.ndtr(-np.minimum(np.abs(z[far]), 37))
-        further = np.where(z[far] > 0, variable.law.isf(tail), variable.law.ppf(tail))
-        values[far] = np.where(np.isfinite(further), further, values[far])
-    return values
 
 
 def _is_prior(entry: Any) -> bool:

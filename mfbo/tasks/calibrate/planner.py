@@ -9,6 +9,7 @@ import numpy as np
 from mfbo.samplers.diagnostics import ess_bulk
 from mfbo.samplers.warmup import least_cost
 from mfbo.space import Pool
+from mfbo.space.copula import Correlations
 from mfbo.tasks.base import BUDGET_SPENT, Proposal, Stop, Wait
 from mfbo.tasks.calibrate import design
 from mfbo.tasks.calibrate.chains import Chains, Diverged
@@ -47,6 +48,7 @@ class CalibrationSettings:
     emulator: bool | None
     chains: int
     tolerance: float | None
+    correlations: Correlations
 
 
 def _has_emulated(study: Study) -> bool:
@@ -64,7 +66,8 @@ class Calibrator:
             raise ValueError(
                 f"acquisition={study.acquisition!r} is for optimisation: calibration has its own. Drop it."
             )
-        self.settings, self.problem = settings, Problem(study.space, settings.likelihood)
+        self.settings, self.problem = settings, Problem(study.space, settings.likelihood, settings.correlations)
+        self.joint = self.problem.prior.joint
         self.gaussian = isinstance(settings.likelihood, GaussianLikelihood)
         if study.model is not None and (not self.gaussian or settings.emulator is False):
             raise ValueError(f"model={study.model!r} is the emulator's, but this calibration has none. Drop it.")
@@ -154,7 +157,7 @@ class Calibrator:
             if not any(tried) and (len(tried) < HOPELESS or level == study.fidelities.target):
                 if any(request.level == level for request in study.pending):
                     return Wait()
-                return Proposal(study.space.sample(1, study.rng("trial", study.next_id))[0], level, "start")
+                return Proposal(self.joint.sample(1, study.rng("trial", study.next_id))[0], level, "start")
         return None
 
     def _wants_emulator(self, study: Study) -> bool:

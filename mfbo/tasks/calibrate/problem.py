@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from mfbo.arrays import Array
 from mfbo.records import RunTable
 from mfbo.space import Space
+from mfbo.space.copula import Copula, Correlations, quantiles
 from mfbo.space.region import Region
-from mfbo.tasks.calibrate.likelihood import GaussianLikelihood, OwnLikelihood, quantiles
+from mfbo.tasks.calibrate.likelihood import GaussianLikelihood, OwnLikelihood
 from mfbo.tasks.penalties import without_penalties
 from mfbo.tasks.study import Study
 
@@ -22,10 +22,15 @@ SCREENED = 4
 class Problem:
     space: Space
     likelihood: GaussianLikelihood | OwnLikelihood
+    correlations: Correlations = Correlations()
+
+    @cached_property
+    def prior(self) -> Copula:
+        return Copula(self.space, self.correlations)
 
     @cached_property
     def region(self) -> Region:
-        return Region(self.space)
+        return Region(self.prior.joint)
 
     @cached_property
     def inputs(self) -> int:
@@ -56,13 +61,11 @@ class Problem:
 
     def values(self, z: Array) -> Array:
         """(n, space.dim)"""
-        full = np.zeros((self.space.dim, len(z)))
-        full[self.space.free] = z.T[: self.inputs]
-        return np.column_stack([*map(quantiles, self.space.variables, full)])
+        return self.prior.values(z[:, : self.inputs])
 
     def coordinates(self, values: Array) -> Array:
         """(n, inputs): the inverse of `values`, for points inside the prior's bulk."""
-        return special.ndtri(np.clip(self.space.to_unit(values)[:, self.space.free], 1e-12, 1 - 1e-12))
+        return self.prior.coordinates(values)
 
     def features(self, z: Array) -> Array:
         return self.space.features(self.values(z))

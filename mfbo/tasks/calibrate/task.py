@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mfbo import checks
+from mfbo.space.copula import Correlations, CorrelationsLike
 from mfbo.space.variables import as_variable
 from mfbo.tasks.calibrate.likelihood import GaussianLikelihood, OwnLikelihood
 from mfbo.tasks.calibrate.planner import CalibrationSettings, Calibrator
@@ -42,6 +43,8 @@ class Calibrate:
         How many chains MLDA runs. That many workers can be kept busy at the target level.
     tolerance
         Stop early once the error of every posterior mean is below this many posterior standard deviations.
+    correlations
+        The prior's rank correlations by pair of inputs, such as {("load", "span"): 0.6}.
     """
 
     def __init__(
@@ -56,7 +59,9 @@ class Calibrate:
         emulator: bool | None = None,
         chains: int = 8,
         tolerance: float | None = None,
+        correlations: CorrelationsLike = None,
     ) -> None:
+        self.correlations = Correlations.of(correlations)
         self.method = checks.one_of("method", method, METHODS)
         if emulator is not None and not isinstance(emulator, bool):
             raise TypeError(f"emulator must be True, False or None, not {emulator!r}. Pass earlier runs as data=.")
@@ -93,12 +98,13 @@ class Calibrate:
 
     def describe(self) -> dict[str, Any]:
         given = {name: _plain(value) for name, value in self._gaussian.items() if value is not None}
-        return {"task": "calibrate", **(given or {"log_likelihood": True})}
+        return {"task": "calibrate", **(given or {"log_likelihood": True})} | self.correlations.describe()
 
     def planner(self, study: Study) -> Calibrator:
-        return Calibrator(
-            study, CalibrationSettings(self.likelihood, self.method, self.emulator, self.chains, self.tolerance)
+        settings = CalibrationSettings(
+            self.likelihood, self.method, self.emulator, self.chains, self.tolerance, self.correlations
         )
+        return Calibrator(study, settings)
 
 
 def _plain(value: Any) -> Any:

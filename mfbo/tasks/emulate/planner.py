@@ -8,6 +8,7 @@ import numpy as np
 from mfbo import checks
 from mfbo.acquisition.lookahead import Acquisition
 from mfbo.acquisition.plugins import as_acquisition
+from mfbo.space.copula import Copula, Correlations
 from mfbo.space.region import Region
 from mfbo.tasks.base import BUDGET_SPENT, EXHAUSTED, Proposal, Stop, Wait
 from mfbo.tasks.emulate.aim import Aim
@@ -32,11 +33,12 @@ MOST_LEFTOVER_RUNS = 50
 class Learner:
     """The planner of an emulation."""
 
-    def __init__(self, study: Study, aim: Aim, input_constraints: Any) -> None:
+    def __init__(self, study: Study, aim: Aim, input_constraints: Any, correlations: Correlations) -> None:
         self.aim, self.region = aim, Region(study.space, input_constraints)
+        self.joint = Copula(study.space, correlations).joint
         self.acquisition = _acquisition(study.acquisition)
         study.check_data(aim.needs)
-        self._latest = EmulationSurrogate(study, self.region, aim)
+        self._latest = EmulationSurrogate(study, self.region, aim, self.joint)
 
     def needs(self, names: tuple[str, ...]) -> tuple[str, ...]:
         return self.aim.needs(names)
@@ -44,11 +46,11 @@ class Learner:
     def result(self, study: Study) -> EmulationResult:
         # The emulator that confirmed the accuracy is the one to hand over.
         same = len(self._latest.study.evaluations) == len(study.evaluations)
-        surrogate = self._latest if same else EmulationSurrogate(study, self.region, self.aim)
+        surrogate = self._latest if same else EmulationSurrogate(study, self.region, self.aim, self.joint)
         return EmulationResult(replace(study, evaluations=surrogate.study.evaluations), surrogate)
 
     def propose(self, study: Study) -> Proposal | Stop | Wait:
-        surrogate = self._latest = EmulationSurrogate(study, self.region, self.aim)
+        surrogate = self._latest = EmulationSurrogate(study, self.region, self.aim, self.joint)
         if start := opening(surrogate, every_level(surrogate)):
             return start
         if _leftovers_spent(study):

@@ -8,6 +8,8 @@ from scipy.stats import qmc
 from mfbo import models
 from mfbo.arrays import Array
 from mfbo.models.base import Fit, Model
+from mfbo.space import Space
+from mfbo.space.copula import CorrelatedSpace
 from mfbo.space.region import Region
 from mfbo.tasks.emulate.aim import Aim
 from mfbo.tasks.penalties import without_penalties
@@ -29,9 +31,10 @@ RESOLVED = 0.15
 
 
 class EmulationSurrogate(Surrogate):
-    def __init__(self, study: Study, region: Region, aim: Aim) -> None:
+    def __init__(self, study: Study, region: Region, aim: Aim, joint: Space) -> None:
+        """`joint` is the study's space, with any correlations."""
         super().__init__(study, region)
-        self.aim = aim
+        self.aim, self.joint = aim, joint
         self.study = without_penalties(study, self.names)
 
     @cached_property
@@ -42,13 +45,19 @@ class EmulationSurrogate(Surrogate):
     def usual_model(self) -> Model:
         return models.Automatic(draws=STEERING_DRAWS)
 
+    def _typical_values(self, count: int, rng: np.random.Generator) -> Array:
+        region, joint = self.region, self.joint
+        if region.members is None and not region.constraints:
+            return joint.from_unit(qmc.Sobol(joint.dim, seed=rng).random(count))
+        if isinstance(joint, CorrelatedSpace):
+            drawn = joint.sample(16 * count, rng)
+            if len(allowed := drawn[region.allows(drawn)]) >= 16:
+                return allowed[:count]
+        return region.sample(count, rng)
+
     def spread_out(self, count: int, rng: np.random.Generator) -> Array:
         """Features of up to `count` points that follow the inputs' distributions, where the target is likely to run."""
-        region, space = self.region, self.study.space
-        if region.members is not None or region.constraints:
-            features = space.features(region.sample(count, rng))
-        else:
-            features = space.features(space.from_unit(qmc.Sobol(space.dim, seed=rng).random(count)))
+        features = self.study.space.features(self._typical_values(count, rng))
         likely = self.failures.log_success(features, self.target) > np.log(0.5)
         return features[likely] if likely.sum() >= 16 else features
 

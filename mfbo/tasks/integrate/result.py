@@ -20,6 +20,7 @@ from mfbo.plots import integration as plots
 from mfbo.plots.style import grid
 from mfbo.records import SINGLE_OUTPUT
 from mfbo.space import Pool, Real
+from mfbo.space.copula import CorrelatedSpace
 from mfbo.space.region import Region
 from mfbo.tasks.integrate.analysis import Analysis
 from mfbo.tasks.integrate.draws import DrawnStatistics
@@ -119,8 +120,8 @@ class IntegrationResult(Result):
 
     @property
     def volume(self) -> float:
-        """The product of the widths of the inputs that are given as ranges."""
-        variables = () if isinstance(self.study.space, Pool) else self.study.space.variables
+        """The product of the widths of the inputs that are given as ranges; 1 if there are correlations."""
+        variables = () if isinstance(self.study.space, Pool | CorrelatedSpace) else self.study.space.variables
         return math.prod((v.high - v.low for v in variables if isinstance(v, Real) and not v.log), start=1.0)
 
     @property
@@ -262,6 +263,11 @@ class IntegrationResult(Result):
             A row per input, with each index and its `_low` and `_high`.
         """
         space, level = self.study.space, checks.probability("level", level)
+        if isinstance(space, CorrelatedSpace):
+            raise ValueError(
+                "Sobol indices need independent inputs: with correlations=, the variance does not split into a share "
+                "for each. Integrate again without them, with these runs as data=."
+            )
         if isinstance(space, Pool) or not space.free.any():
             raise ValueError(f"Sobol indices need inputs that vary independently, which {space!r} does not have.")
         if not (statistics := self._statistics(self._column(output))).usable:

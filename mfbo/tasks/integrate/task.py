@@ -1,11 +1,13 @@
 """The integration task."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from scipy.stats import qmc
 
 from mfbo.estimators.pilot import FEWEST_RUNS
+from mfbo.space.copula import Copula, Correlations, CorrelationsLike
 from mfbo.space.region import Region
 from mfbo.tasks.base import Proposal, Stop, Wait
 from mfbo.tasks.integrate.design import most_runs
@@ -39,6 +41,8 @@ class Integrate:
         The exact means of cheap levels, by fidelity, which make them control variates. For "auto" and "mc".
     pilot
         The number of inputs at which every level is run to plan the rest. By default it follows from the budget.
+    correlations
+        Rank correlations by pair of inputs, such as {("load", "span"): 0.6}.
     """
 
     def __init__(
@@ -51,11 +55,13 @@ class Integrate:
         emulator: bool | None = None,
         known_means: Mapping[Any, ByOutput] | None = None,
         pilot: int | None = None,
+        correlations: CorrelationsLike = None,
     ) -> None:
         # A store keeps them as pairs, since JSON's keys are text.
         pairs = isinstance(known_means, list) and all(isinstance(p, list) and len(p) == 2 for p in known_means)
         known = dict(known_means) if pairs else known_means  # type: ignore[arg-type]
         self.settings = Settings.of(method, outputs, tolerance, sampling, emulator, known, pilot)
+        self.correlations = Correlations.of(correlations)
 
     def __repr__(self) -> str:
         return f"Integrate({self.settings.method!r})"
@@ -63,7 +69,7 @@ class Integrate:
     def describe(self) -> dict[str, Any]:
         settings = self.settings
         outputs = settings.outputs and [*settings.outputs]
-        described = {"task": "integrate", "method": settings.method, "outputs": outputs}
+        described = {"task": "integrate", "method": settings.method, "outputs": outputs} | self.correlations.describe()
         if settings.method == "quadrature":
             return described
         return described | {
@@ -73,12 +79,14 @@ class Integrate:
         }
 
     def planner(self, study: Study) -> "Integrator":
-        return Integrator(study, self.settings)
+        return Integrator(study, self.settings, self.correlations)
 
 
 class Integrator:
-    def __init__(self, study: Study, settings: Settings) -> None:
+    def __init__(self, study: Study, settings: Settings, correlations: Correlations) -> None:
         _check(study, settings)
+        self.space = Copula(study.space, correlations).joint if correlations else study.space
+        study = replace(study, space=self.space)
         self.settings, self.sampler, self.region = settings, Sampler(study, settings), Region(study.space)
         self._latest: tuple[tuple, IntegrationResult] | None = None
 
@@ -98,6 +106,7 @@ class Integrator:
         return not study.affords(FEWEST_RUNS * cost) and len(settings.integrated(study)) <= MOST_MODELLED
 
     def propose(self, study: Study) -> Proposal | Stop | Wait:
+        study = replace(study, space=self.space)
         if self._by_quadrature(study):
             return Quadrature(study, self.region, self.settings).propose()
         return self.sampler.propose(study)
@@ -106,6 +115,7 @@ class Integrator:
         # The progress bar, the store and the caller all read the last result, whose emulators take time to fit.
         key = (len(study.evaluations), study.next_id, study.stop_reason)
         if self._latest is None or self._latest[0] != key:
+            study = replace(study, space=self.space)
             self._latest = key, IntegrationResult(study, self.settings, self._by_quadrature(study))
         return self._latest[1]
 
