@@ -8,6 +8,7 @@ from .api.calibrate import calibrate as calibrate
 from .api.emulate import emulate as emulate
 from .api.fit import fit as fit
 from .api.integrate import integrate as integrate
+from .api.load import load as load
 from .api.optimize import maximize as maximize
 from .api.optimize import minimize as minimize
 from .api.reliability import reliability as reliability
@@ -15,7 +16,6 @@ from .data import Data as Data
 from .emulator import Emulator as Emulator
 from .emulator import Prediction as Prediction
 from .emulator import Validation as Validation
-from .emulator.loading import load as load
 from .formulas import Misfit as Misfit
 from .loop import Loop as Loop
 from .loop import SimulatorError as SimulatorError

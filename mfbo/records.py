@@ -13,6 +13,8 @@ from mfbo.space import Pool, Space
 
 #: The name of the output of a simulator that returns a bare number. A bare vector's are y0, y1, ...
 SINGLE_OUTPUT = "y"
+#: The origins of a run that the user made unasked, and of one that the loop repeated to check the simulator.
+ADDED, CONTROL = "added", "control"
 
 
 def default_output_names(count: int) -> tuple[str, ...]:
@@ -52,6 +54,8 @@ class Request:
     block: bool = False
     #: The task's own note, in JSON's types.
     tag: Any = None
+    #: Which of its store's questions `space` and `level` belong to.
+    question: int = 0
 
     @property
     def x(self) -> Any:

@@ -17,7 +17,7 @@ class Options(TypedDict, total=False):
     """See `Loop` and `Loop.run`."""
 
     seed: int | None
-    data: Data | None
+    data: Data | str | PathLike | None
     model: Model | None
     acquisition: Any
     max_runs: int | None

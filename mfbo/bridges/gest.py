@@ -175,7 +175,7 @@ class Generator(gest_api.Generator):
     def _pending_request(self, result: Mapping[str, Any]) -> Request | None:
         if pd.isna(key := result.get("_id")):
             return next((request for request in self.loop.pending if self._is_at(request, result)), None)
-        if key not in range(self.loop.study.next_id):
+        if key not in range(self.loop.asked):
             raise ValueError(f"_id={key!r} was never suggested. Leave it out of points from elsewhere.")
         return next((request for request in self.loop.pending if request.id == key), None)
 

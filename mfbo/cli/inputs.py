@@ -44,7 +44,7 @@ def _variable(inputs: Table, name: str) -> Variable:
         return Categorical(table.only(["choices"]).get("choices", list))
     if "distribution" in table:
         return read_distribution(entry)
-    return read_range(table.only(("low", "high", "log", "integer", "choices", "distribution")))
+    return read_range(table.only(("low", "high", "log", "step", "integer", "choices", "distribution")))
 
 
 def read_distribution(entry: dict[str, Any]) -> Any:
@@ -63,10 +63,10 @@ def read_distribution(entry: dict[str, Any]) -> Any:
 def read_range(table: Table) -> Real | Integer:
     low, high, log = table.need("low", "0"), table.need("high", "1"), table.get("log", bool, False)
     if not table.get("integer", bool):
-        return Real(low, high, log)
-    if log:
-        raise table.error("an integer cannot be log-scaled. Drop one of the two.", "log")
-    return Integer(low, high)
+        return Real(low, high, log, table.get("step"))
+    if "step" in table:
+        raise table.error("an integer moves in steps of 1. Drop one of the two.", "step")
+    return Integer(low, high, log)
 
 
 def is_text(column: pd.Series) -> bool:

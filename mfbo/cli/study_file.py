@@ -12,12 +12,10 @@ from mfbo.cli.simulator import read_simulator
 from mfbo.cli.tables import Table, keywords_of
 from mfbo.formulas import expressions
 from mfbo.loop import Loop
-from mfbo.loop.archive import problem_of, with_new_formulas
 from mfbo.loop.stored import read_store
 from mfbo.simulators.simulator import by_hand
 from mfbo.store import StoreError
-from mfbo.store.database import read_notes, reading
-from mfbo.store.differences import contradictions
+from mfbo.store.database import is_database
 
 TABLES = ("study", "inputs", "pool", "constraints", "observed", "simulator", "levels", "fidelity", "data")
 TASKS = ("minimize", "maximize", "emulate", "integrate", "calibrate", "reliability")
@@ -81,8 +79,11 @@ class StudyFile:
                 keywords["model"] = kind(
                     **Table(self.path, "study.model", model).only(["name", *keywords_of(kind)]).some(keywords_of(kind))
                 )
-        if self._document.table("data").entries:
-            keywords["data"] = read_data(self._document.table("data"), self.space, self.simulator.fidelities)
+        data = self._document.table("data")
+        if isinstance(data.get("file"), str) and is_database(data.file()):
+            keywords["data"] = data.only(["file"]).file()
+        elif data.entries:
+            keywords["data"] = read_data(data, self.space, self.simulator.fidelities)
         return keywords
 
     def loop(self, budget: float | None = None, stored: bool = True) -> Loop:
@@ -100,13 +101,7 @@ class StudyFile:
 
     def result(self) -> tasks.Result:
         """From the store, which is only read."""
-        setup = self.loop(stored=False).study
-        with reading(self.store) as connection:
-            stored = read_notes(connection, ["problem"])["problem"]
-        problem = problem_of(self.task, setup)
-        if differing := contradictions(with_new_formulas(stored, problem), problem):
-            raise StoreError(f"{self.path} has changed: {differing}.")
-        return read_store(self.store, setup).result(self.task)
+        return read_store(self.store, (self.task, self.loop(stored=False).study, self.simulator)).result()
 
     def named_outputs(self, *keys: str) -> list[str]:
         """The outputs that the task's `keys` name."""

@@ -8,7 +8,7 @@ import numpy as np
 from mfbo.arrays import Array
 from mfbo.gp.posterior import Posterior
 from mfbo.models.base import Fit
-from mfbo.space import Categorical, Fixed, Real, Space, Variable
+from mfbo.space import Categorical, Fixed, Integer, Real, Space, Variable
 
 #: In features. A variance loses twice as many digits to cancellation as a mean, so it takes the longer step.
 MEAN_STEP, VARIANCE_STEP = 1e-4, 1e-3
@@ -42,7 +42,7 @@ def _spread(posterior: Posterior, features: Array, step: Array, level: float) ->
 
 def _rate(variable: Variable, values: Array) -> Array:
     """d feature / d input"""
-    if isinstance(variable, Real) and variable.log:
-        return 1 / (values * np.log(variable.high / variable.low))
     ends = variable.from_unit(np.array([0.001, 0.999]))
+    if isinstance(variable, Real | Integer) and variable.log:
+        return np.ptp(variable.features(ends)) / (values * np.ptp(np.log(ends)))
     return np.full(len(values), np.ptp(variable.features(ends)) / np.ptp(ends) if np.ptp(ends) else np.nan)

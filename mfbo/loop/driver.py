@@ -5,10 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from mfbo.loop.books import Books
-from mfbo.loop.outages import CONTROL, Outages
+from mfbo.loop.outages import Outages
 from mfbo.loop.watchdog import SimulatorError
 from mfbo.loop.workers import Workers
-from mfbo.records import Request
+from mfbo.records import CONTROL, Request
 from mfbo.simulators.answers import Answer
 from mfbo.store import StoreError
 

@@ -16,24 +16,30 @@ from mfbo.data import Data
 from mfbo.fidelities import as_fidelities
 from mfbo.loop.archive import Archive
 from mfbo.loop.books import Books
+from mfbo.loop.borrowing import Borrower
 from mfbo.loop.comparison import LevelComparison
 from mfbo.loop.driver import Driver
+from mfbo.loop.entries import Entry, add_run, amend_run, tell_run
+from mfbo.loop.framing import whole
 from mfbo.loop.job import OutageError
 from mfbo.loop.progress import ProgressBar
 from mfbo.loop.rescue import rescue
 from mfbo.loop.workers import workers_for
 from mfbo.models.base import Model, check_model
-from mfbo.records import Failure, Request
-from mfbo.simulators.answers import Answer, ShapeError, failure_of, read_answer
+from mfbo.records import Request
 from mfbo.simulators.external import externals
 from mfbo.simulators.simulator import Simulator, as_noise, as_simulator
 from mfbo.space import Space, as_space
 from mfbo.store import StoreError
+from mfbo.store.database import as_path
 from mfbo.tasks.base import Task
 from mfbo.tasks.result import Result
 from mfbo.tasks.study import Study
 
 log = logging.getLogger(__name__)
+
+#: Only after this many seconds does a running study stop now and then to work out a slow answer for `mfbo status`.
+PATIENCE = 10
 
 
 class Loop:
@@ -53,14 +59,15 @@ class Loop:
     seed
         Repeats a study. By default it is the store's, or else a fresh one.
     data
-        Runs already made. They are free. By default they are those that the store was last given.
+        Runs already made, or the path of another study's store. They are free. By default they are those that the
+        store was last given.
     model, acquisition
         In place of the task's own.
     max_runs, max_seconds
         Further limits: on the number of runs, and on the wall-clock time after which no run starts.
     store
-        A file that keeps every request and result. If it holds this study already, the loop resumes it. The loop has
-        it to itself until `run` ends or `close` is called.
+        A file that keeps every request and result. If it holds runs of this simulator, the loop resumes with them,
+        whatever was asked before. The loop has it to itself until `run` ends or `close` is called.
     version
         As for `Simulator`, when there is none.
     settings
@@ -75,7 +82,7 @@ class Loop:
         *,
         budget: float,
         seed: int | None = None,
-        data: Data | None = None,
+        data: Data | str | PathLike | None = None,
         model: Model | None = None,
         acquisition: Any = None,
         fidelities: Any = None,
@@ -108,7 +115,6 @@ class Loop:
             acquisition=acquisition,
             vectorized=bool(self.simulator and self.simulator.vectorized),
             stochastic=bool(self.simulator and self.simulator.stochastic),
-            given=() if data is None else tuple(_checked_data(data).evaluations(space, levels)),
             runs_left=np.inf if max_runs is None else checks.whole("max_runs", max_runs),
         )
         if not setup.affords(levels.cost(levels.target) or 0):
@@ -117,13 +123,15 @@ class Loop:
                 f"{levels.cost(levels.target):g}. Raise it: it is in the same units as costs."
             )
         seconds = np.inf if max_seconds is None else checks.positive("max_seconds", max_seconds)
-        archive = None if store is None else Archive(store)
+        version = self.simulator.version if self.simulator and version is None else version
+        self._borrower = Borrower(self.simulator, version, settings or {}, None if store is None else as_path(store))
+        setup = replace(setup, given=tuple(self._borrower.runs(data, setup)))
+        archive, self._began = None if store is None else Archive(store), time.monotonic()
         self._books, self._turn = Books(task, setup, time.monotonic() + seconds, archive), Turn()
         try:
             if archive and self.simulator and not archive.notes:
                 # A misspelt command must not leave a store behind.
                 _check_externals(self.simulator, space)
-            version = self.simulator.version if self.simulator and version is None else version
             self._books.open(self.simulator, version, settings or {}, seeded=seed is not None)
         except BaseException:
             if archive:
@@ -150,22 +158,29 @@ class Loop:
     @property
     def pending(self) -> list[Request]:
         """The requests that were asked for and not yet told."""
-        return list(self._books.ledger.pending.values())
+        return self._books.ledger.wanted
+
+    @property
+    def asked(self) -> int:
+        """How many ids have been given out."""
+        return len(self._books.ledger.requests)
 
     @property
     def study(self) -> Study:
         """The study as it stands. Later runs do not change it."""
-        return self._books.snapshot(stop_reason=self._books.stop_reason)
+        return whole(self._books.snapshot(stop_reason=self._books.stop_reason))
 
     def result(self) -> Any:
         """The task's result from the runs told so far."""
-        return self._books.planner.result(self.study)
+        return self._books.planner.result(self._books.snapshot(stop_reason=self._books.stop_reason))
 
-    def ask(self, *, reissue: bool = True, can_wait: bool = False) -> Request | None:
+    def ask(self, *, fidelity: Any = None, reissue: bool = True, can_wait: bool = False) -> Request | None:
         """The next run to make.
 
         Parameters
         ----------
+        fidelity
+            The level to run. By default the task chooses.
         reissue
             Whether a resumed loop first hands out the requests that were pending.
         can_wait
@@ -178,19 +193,18 @@ class Loop:
             None once the budget is spent, or when the task needs a pending answer first.
         """
         with self._turn.lock:
-            return self._books.ask(can_wait, reissue)
+            level = None if fidelity is None else self._books.setup.fidelities.level(fidelity)
+            return self._books.ask(can_wait, reissue, level)
 
-    def use_data(self, data: Data | None) -> None:
+    def use_data(self, data: Data | str | PathLike | None) -> None:
         """Take `data` as the free runs, in place of any given before. None leaves the study without any."""
-        setup = self._books.setup
         with self._turn.lock:
-            self._books.give([] if data is None else _checked_data(data).evaluations(setup.space, setup.fidelities))
+            self._books.give(self._borrower.runs(data, self._books.setup))
 
-    def add_data(self, data: Data) -> None:
+    def add_data(self, data: Data | str | PathLike) -> None:
         """Add `data` to the free runs. A run that the study holds already is passed over."""
-        setup = self._books.setup
         with self._turn.lock:
-            self._books.give_more(_checked_data(data).evaluations(setup.space, setup.fidelities))
+            self._books.give_more(self._borrower.runs(data, self._books.setup))
 
     def tell(
         self,
@@ -217,17 +231,61 @@ class Loop:
             The inputs that were really run, if they are not quite the request's, as when they were rounded.
         """
         with self._turn.lock:
-            request = self._books.ledger.find(request)
-            request = request if x is None else _moved(request, x)
-            if isinstance(value, Exception):
-                value, failure = None, value
-            answer = _answer(request, value, failure)
-            if cost is not None:
-                answer = replace(answer, cost=cost and checks.positive("cost", cost))
-            evaluation = self._books.judge(request, answer)
-            if failure is None and evaluation.failure and evaluation.failure.kind == "shape":
-                raise ShapeError(evaluation.failure.reason)
-            self._books.record(evaluation)
+            tell_run(self._books, request, Entry(value, failure, cost, x))
+
+    def add(
+        self,
+        x: Any,
+        fidelity: Any = None,
+        value: Any = None,
+        *,
+        failure: str | Exception | None = None,
+        cost: float = 0.0,
+    ) -> int:
+        """Record a run that you made unasked. It may lie outside the bounds, but is then never the answer.
+
+        Parameters
+        ----------
+        x
+            Its inputs.
+        fidelity
+            Its level; None is the target.
+        value, failure
+            As for `tell`.
+        cost
+            What to charge to the budget. By default it is free, like `data`.
+
+        Returns
+        -------
+        int
+            Its id, for `amend`.
+        """
+        with self._turn.lock:
+            key = add_run(self._books, fidelity, Entry(value, failure, cost, x))
+            return key
+
+    def amend(
+        self,
+        request: Request | int,
+        value: Any = None,
+        *,
+        failure: str | Exception | None = None,
+        cost: float | None = None,
+        x: Any = None,
+    ) -> None:
+        """Correct a run that was told or added. What it was stays on record, in the history's `run_amended`.
+
+        Parameters
+        ----------
+        request
+            The request, or the run's id.
+        value, failure
+            As for `tell`. Outputs that a dict leaves out stay as they were.
+        cost, x
+            As for `tell`. By default they stay as they were.
+        """
+        with self._turn.lock:
+            amend_run(self._books, request, Entry(value, failure, cost, x))
 
     def run(
         self,
@@ -282,6 +340,10 @@ class Loop:
             books.stop_reason = driver.drive(goes_on)
             bar.update(books.ledger.spent, last=True)
             books.note_ending(books.stop_reason)
+            result = self.result()
+            if books.archive:
+                self._note_answer(quick_only=False, result=result)
+                books.save()
         except BaseException as error:
             driver.salvage()
             self._abandon(error)
@@ -291,7 +353,7 @@ class Loop:
             bar.close()
             if books.archive:
                 books.archive.close()
-        return self.result()
+        return result
 
     def _abandon(self, error: BaseException) -> None:
         """Keep what can be kept, without hiding `error` behind another."""
@@ -305,18 +367,28 @@ class Loop:
         try:
             result = self.result()
         except Exception:
-            result = Result(self.study)
+            result = Result(books.snapshot(stop_reason=books.stop_reason))
         rescue(error, result, sum(len(evaluation.ok) for evaluation in books.ledger.evaluations))
 
     def headline(self) -> str:
         """The answer so far in a few words. The store keeps the latest, for `mfbo status`."""
+        return self._note_answer(quick_only=time.monotonic() < self._began + PATIENCE)
+
+    def note_answer(self) -> str:
+        """As `headline`, and the store keeps the whole answer, however long that takes to work out."""
+        return self._note_answer(quick_only=False)
+
+    def _note_answer(self, quick_only: bool, result: Result | None = None) -> str:
+        archive = self._books.archive
         try:
-            headline = self.result().headline()
+            result = result or self.result()
+            headline = result.headline()
+            if archive:
+                lines = result.answer() if result.quick or not quick_only else {}
+                archive.note(headline=headline, answer={str(name): str(text) for name, text in lines.items()})
         except Exception:
-            log.debug("There is no headline", exc_info=True)
+            log.debug("There is no answer yet", exc_info=True)
             return ""
-        if self._books.archive:
-            self._books.archive.note(headline=headline)
         return headline
 
     def _checked(self, simulator: Any) -> Simulator:
@@ -346,25 +418,3 @@ class Turn:
 def _check_externals(simulator: Simulator, space: Space) -> None:
     for level in externals(simulator).values():
         level.check(space, simulator)
-
-
-def _checked_data(data: Any) -> Data:
-    if not isinstance(data, Data):
-        raise TypeError(f"data must be mfbo.Data, such as Data.from_frame(...), not {type(data).__name__}.")
-    return data
-
-
-def _answer(request: Request, value: Any, failure: str | Exception | None) -> Answer:
-    if failure is None:
-        return read_answer(value, request, len(request) if request.block else None)
-    if value is not None:
-        raise ValueError(f"tell takes a value or a failure, but got both: {value!r} and {failure!r}.")
-    return Answer.failed(len(request), failure_of(failure) if isinstance(failure, Exception) else Failure(str(failure)))
-
-
-def _moved(request: Request, x: Any) -> Request:
-    values = request.space.parse(x)
-    if values.shape != request.values.shape or not request.space.contains(values).all():
-        raise ValueError(f"x={x!r:.200} must be in the space, with a point for each run of {request!r}.")
-    values.flags.writeable = False
-    return replace(request, values=values)

@@ -12,12 +12,11 @@ from typing import NoReturn
 from mfbo.loop.books import Books
 from mfbo.loop.job import OutageError
 from mfbo.loop.streaks import EVERYWHERE, Streak, cost_of_one
-from mfbo.records import Evaluation, Request
+from mfbo.records import CONTROL, Evaluation, Request
 from mfbo.simulators.answers import Answer, seeds_of
 
 log = logging.getLogger("mfbo.loop")
 
-CONTROL = "control"
 #: A shorter streak of failures is never questioned.
 SHORTEST = 3
 #: A streak with less than this chance gets a control.

@@ -3,17 +3,23 @@
 import json
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
 from mfbo.fidelities import Fidelities
 from mfbo.simulators.identity.contents import CHANGEABLE, Contents, Identity, changed_parts
 from mfbo.simulators.identity.functions import ROOT
-from mfbo.simulators.identity.levels import contents_by_level, contents_of_settings, former_identity, level_name
+from mfbo.simulators.identity.levels import (
+    EVERY_LEVEL,
+    contents_by_level,
+    contents_of_settings,
+    former_identity,
+    level_name,
+)
 from mfbo.simulators.simulator import Simulator
 from mfbo.store import StoreError
-from mfbo.store.writer import Writer
+from mfbo.store.notes import Notes
 
 #: A version that begins so lists the parts whose changes the user vouches for, and is otherwise the stored version.
 HARMLESS = "harmless:"
@@ -27,12 +33,20 @@ class Recognition:
     """The store's note "simulator" has the version, each level's digests, and the parts that runs were seen to change.
 
     A level is held to its digests once one of its runs has succeeded. Until then it may be mended freely.
+    `working` holds those levels, and None if there are others that the study no longer has.
     """
 
-    def __init__(self, store: Writer, fidelities: Fidelities, version: Any, settings: Mapping[str, Any]) -> None:
+    def __init__(
+        self, store: Notes, fidelities: Fidelities, version: Any, settings: Mapping[str, Any], working: set
+    ) -> None:
         self._store, self._fidelities, self._settings = store, fidelities, settings
         self._simulator: Simulator | None = None
-        self._working = store.working_levels()
+        self._working = working - {None}
+        if working and not self._working:
+            raise StoreError(
+                f"The store {store.path} holds runs of another simulator, and is left as it was: none of them is at "
+                f"any of the levels {list(fidelities.labels)}. Undo that, or give this study another store."
+            )
         self._given_version = version = _plain(version)
         self._due, self._refusal = 0.0, ""
         problem = dict(store.notes.get("problem", {}))
@@ -120,11 +134,7 @@ class Recognition:
         return [(kind, name) for kind, name in parts if f", {name}," not in self._harmless]
 
     def _without_state(self, level: str, identity: Identity) -> Identity:
-        state = set(self._known["state"].get(level, ()))
-        return {
-            kind: {name: digest for name, digest in parts.items() if kind not in CHANGEABLE or name not in state}
-            for kind, parts in identity.items()
-        }
+        return _without(identity, self._known["state"].get(level, ()))
 
     def _explain(self, refused: Mapping[str, list[tuple[str, str]]], contents: Mapping[str, Contents]) -> str:
         phrases: dict[str, str] = {}
@@ -145,6 +155,46 @@ class Recognition:
             f"before, resume once with version = {json.dumps(f'{HARMLESS} {vouched}', ensure_ascii=False)} "
             "in the Simulator, or under [simulator] in the study's file."
         )
+
+
+def levels_alike(store: Notes, label: Any, simulator: Simulator | None) -> list[Any]:
+    """The labels of the simulator's levels that have the contents which the store knows under `label`."""
+    known = store.notes.get("simulator")
+    if not simulator or not known or str(label) not in known["levels"]:
+        return []
+    contents, state = contents_by_level(simulator), known["state"].get(str(label), ())
+    before = _without(known["levels"][str(label)], state)
+
+    def is_alike(entry: Contents) -> bool:
+        return not any(changed_parts(before, _without(entry.identity(store.path, known["version"] is not None), state)))
+
+    return [name for name in simulator.fidelities.labels if str(name) in contents and is_alike(contents[str(name)])]
+
+
+def rename_levels(store: Notes, old: Mapping[str, Any], new: Mapping[str, Any], names: Sequence[Any]) -> None:
+    """Keep what is known of the described `old` levels under their new `names`. None drops a level."""
+    pairs = [(str(label), str(name)) for label, name in zip(old["labels"], names, strict=True) if name is not None]
+    former = {EVERY_LEVEL} if "range" in old else set(map(str, old["labels"]))
+    if "range" in old:
+        pairs = [(EVERY_LEVEL, str(name)) for name in ([EVERY_LEVEL] if "range" in new else new["labels"])]
+    elif "range" in new:
+        pairs = [(label, EVERY_LEVEL) for label, _ in pairs]
+
+    def renamed(entries: Mapping[str, Any]) -> dict[str, Any]:
+        others = {name: entry for name, entry in entries.items() if name not in former}
+        return others | {name: entries[label] for label, name in pairs if label in entries}
+
+    if known := store.notes.get("simulator"):
+        store.note(simulator=known | {key: renamed(known[key]) for key in ("levels", "state")})
+    elif fingerprints := store.notes["problem"].get("command"):
+        store.note(problem=store.notes["problem"] | {"command": renamed(fingerprints)})
+
+
+def _without(identity: Identity, state: Collection[str]) -> Identity:
+    return {
+        kind: {name: digest for name, digest in parts.items() if kind not in CHANGEABLE or name not in state}
+        for kind, parts in identity.items()
+    }
 
 
 def _phrase(kind: str, name: str, title: str) -> str:

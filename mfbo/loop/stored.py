@@ -1,66 +1,77 @@
 """A stored study as it stands, for readers. Its loop may be running meanwhile."""
 
-import math
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mfbo import records, tasks
+from mfbo import tasks
 from mfbo.fidelities import fidelities_from_description
 from mfbo.loop.archive import memory_for
-from mfbo.records import Evaluation, Request
+from mfbo.loop.changes import pose
+from mfbo.loop.framing import advanced, begin, frame
+from mfbo.loop.ledger import Ledger
+from mfbo.loop.questions import Questions
+from mfbo.records import Evaluation
 from mfbo.simulators.external import inputs_by_name
-from mfbo.space import Real, Space
-from mfbo.space.described import space_from_description, variable_from_description
+from mfbo.simulators.simulator import Simulator
+from mfbo.space.described import empirical_inputs, outline_of, variable_from_description
 from mfbo.store import database, rows
 from mfbo.tasks.base import Task
+from mfbo.tasks.history import table
 from mfbo.tasks.study import Study
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Stored:
-    study: Study
+    #: Before the task's own runs, which are in `ledger`.
+    start: Study
+    ledger: Ledger
     notes: dict[str, Any]
-    #: In a pool, each request's rows. The study's own space is then a plain one of the pool's columns.
-    positions: dict[Request, Any]
+    #: In a pool, the labels of each request's rows, by id. The study's own space is then a plain one of its columns.
+    labels: dict[int, list[Any]]
+    task: Task | None = None
+
+    @cached_property
+    def study(self) -> Study:
+        return advanced(self.start, self.ledger, stop_reason=self.notes.get("stop_reason"))
 
     def history(self, evaluations: list[Evaluation], names: tuple[str, ...] | None = None) -> pd.DataFrame:
         """As `Result.history`, for some of its evaluations, with a column for each of the outputs `names`."""
-        if names is not None:
-            evaluations = [
-                e
-                if e.names == names
-                else replace(e, names=names, outputs=e.select(names), noise_std=None, gradient=None)
-                for e in evaluations
-            ]
-        table = records.history(evaluations, self.study.space)
-        if self.positions and "labels" in self.notes:
-            positions = np.concatenate([[], *(self.positions[e.request] for e in evaluations)]).astype(int)
-            labels = [self.notes["labels"][j] if j >= 0 else None for j in positions]
-            table.insert(table.columns.get_loc("run_fidelity"), "run_label", labels)
-        return table
+        found = table(self.study, evaluations, names)
+        if self.labels:
+            known = ((self.labels[e.request.id], len(e.ok)) for e in evaluations)
+            labels = [label for own, runs in known for label in (own if len(own) == runs else [None] * runs)]
+            found.insert(found.columns.get_loc("run_fidelity"), "run_label", labels)
+        return found
 
-    def result(self, task: Task | None = None) -> tasks.Result:
-        """The result of `task`, or by default of the stored one, as far as the store alone gives it."""
-        task = task or self._task()
-        if task is None:
-            return LastHeadline(self.study, self.notes.get("headline"))
-        return task.planner(self.study).result(self.study)
+    def result(self) -> tasks.Result:
+        """The task's, as far as the store alone gives it if no task came with it."""
+        if (task := self.task or self._task()) is None:
+            return LastAnswer(self.study, self.notes)
+        start, planner = begin(task, self.start)
+        return planner.result(advanced(start, self.ledger, stop_reason=self.notes.get("stop_reason")))
 
     def _task(self) -> Task | None:
         problem = self.notes["problem"]
         keywords = dict(problem["task"])
         kind = keywords.pop("task", None)
-        if _empirical(problem) or keywords.get("formulas") == "code":
+        if (
+            empirical_inputs(problem["space"], problem.get("distributions", {}))
+            or keywords.pop("formulas", "") == "code"
+        ):
             return None
         if kind == "optimize":
-            return tasks.Minimize(dict(keywords["objectives"]), keywords["constraints"], self._input_constraint())
+            objective, constraints = dict(keywords.pop("objectives")), keywords.pop("constraints")
+            return tasks.Minimize(objective, constraints, self._input_constraint(), **keywords)
         # The others average over the space, and a store has neither a pool's rows nor a user's function.
-        lacking = "pool" in problem["space"] or "log_likelihood" in keywords or self.notes.get("constrained")
-        if lacking or kind not in ("emulate", "integrate", "calibrate", "reliability"):
+        if not self.start.region_known or "log_likelihood" in keywords or not hasattr(tasks, str(kind).title()):
             return None
         return getattr(tasks, kind.title())(**_revived(keywords))
 
@@ -75,76 +86,62 @@ class Stored:
         return (lambda x: _as_key(x) not in forbidden) if forbidden else None
 
 
-class LastHeadline(tasks.Result):
+class LastAnswer(tasks.Result):
     """The runs of a study whose task cannot be rebuilt, with the answer that its loop last noted."""
 
-    def __init__(self, study: Study, headline: str | None) -> None:
+    def __init__(self, study: Study, notes: Mapping[str, Any]) -> None:
         super().__init__(study)
-        self._headline = headline or ""
+        self._headline, self._answer = notes.get("headline") or "", notes.get("answer")
 
     def headline(self) -> str:
         return self._headline
 
     def answer(self) -> dict[str, Any]:
-        return {"as last noted": self._headline} if self._headline else {}
+        return self._answer or ({"as last noted": self._headline} if self._headline else {})
 
 
-def read_store(store: Any, setup: Study | None = None) -> Stored:
-    """`setup` is the study before any run. Without it, it is rebuilt from the store, with the default model."""
-    with database.reading(path := database.as_path(store)) as connection:
-        notes, fetched = database.read_notes(connection), rows.fetch(connection, path)
-    problem, positions = notes["problem"], {}
-    rebuilt = setup is None
-    setup = setup or Study(
-        _space(problem),
+def read_store(path: Any, question: tuple[Task, Study, Simulator] | None = None) -> Stored:
+    """A `question` is a task, its study before any run, and its simulator. By default it is the store's own."""
+    store, fetched = rows.read(database.as_path(path))
+    notes, task = store.notes, None
+    if question:
+        task, setup, simulator = question
+        setup = replace(setup, budget=notes["budget"], seed=notes["problem"]["seed"], given=())
+        if changes := pose(store, task.describe(), setup, simulator):
+            log.warning("The study has changed since it was last run: %s.", "; ".join(changes))
+    else:
+        setup = _setup(notes)
+    questions = Questions(notes, setup.space, setup.fidelities)
+    runs, labels = rows.decode(fetched, questions.space, questions.fidelity), {}
+    if not question and "pool" in notes["problem"]["space"]:
+        for request in [*(other.request for other in [*runs.controls, *runs.given]), *runs.requests]:
+            labels[request.id] = questions.pool_labels(request)
+            vars(request)["values"] = request.values[:, : setup.space.dim]
+    ledger = Ledger.of(questions.current, runs.requests, runs.evaluations, runs.controls)
+    ledger.memory = memory_for(setup, notes)
+    setup = replace(setup, given=runs.given, changes=notes.get("changes", ()), amendments=notes.get("amendments", ()))
+    return Stored(frame(setup, ledger, questions), ledger, notes, labels, task)
+
+
+def _setup(notes: Mapping[str, Any]) -> Study:
+    """With the default model."""
+    problem = notes["problem"]
+    return Study(
+        outline_of(problem["space"], problem.get("distributions", {})),
         fidelities_from_description(problem["levels"]),
         notes["budget"],
         problem["seed"],
         noise={name: tuple(levels) for name, levels in notes["noise"]},
         vectorized=notes["vectorized"],
         stochastic=notes["stochastic"],
+        # A store from before this note may have had constraints.
+        region_known="pool" not in problem["space"]
+        and not notes.get("constrained", problem["task"]["task"] == "optimize"),
     )
-    runs = rows.decode(fetched, setup.space)
-    if rebuilt and "pool" in problem["space"]:
-        for request in [*runs.requests, *(other.request for other in [*runs.given, *runs.controls])]:
-            positions[request] = request.values[:, -1]
-            vars(request)["values"] = request.values[:, :-1]
-    told = {evaluation.request.id for evaluation in runs.evaluations}
-    study = replace(
-        setup,
-        budget=notes["budget"],
-        seed=problem["seed"],
-        given=runs.given,
-        evaluations=runs.evaluations,
-        pending=[request for request in runs.requests if request.id not in told],
-        controls=runs.controls,
-        spent=math.fsum(evaluation.cost for evaluation in [*runs.evaluations, *runs.controls]),
-        memory=memory_for(setup, notes),
-        stop_reason=notes.get("stop_reason"),
-    )
-    return Stored(study, notes, positions)
 
 
 def _as_key(x: Any) -> tuple:
     return tuple(inputs_by_name(x).values())
-
-
-def _empirical(problem: Mapping[str, Any]) -> dict[str, list[float]]:
-    """The inputs whose distributions cannot be rebuilt, each with some of its quantiles."""
-    found = {name: sketch["quantiles"] for name, sketch in problem.get("distributions", {}).items()}
-    for name, described in problem["space"]["variables"].items():
-        try:
-            variable_from_description(described)
-        except (TypeError, ValueError):
-            # Format 1 kept no quantiles.
-            found.setdefault(name, [0.0, 1.0])
-    return found
-
-
-def _space(problem: Mapping[str, Any]) -> Space:
-    """A range stands in for an empirical distribution, which is enough to show its runs."""
-    ranges = {name: Real(quantiles[0], quantiles[-1]).describe() for name, quantiles in _empirical(problem).items()}
-    return space_from_description(problem["space"] | {"variables": problem["space"]["variables"] | ranges})
 
 
 def _revived(described: Any) -> Any:

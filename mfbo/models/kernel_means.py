@@ -40,7 +40,7 @@ class NormalScores(Distribution):
 def _family(variable: Variable) -> str | None:
     if isinstance(variable, Distribution) and hasattr(variable.law.dist, "pdf"):
         return "norm" if isinstance(variable, NormalScores) else variable.law.dist.name
-    return "uniform" if isinstance(variable, Real) else None
+    return "uniform" if isinstance(variable, Real) and not variable.step else None
 
 
 def with_normal_scores(space: Space) -> Space:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from mfbo.loop.stored import Stored
 from mfbo.records import Evaluation, output_names
+from mfbo.tasks.history import listed
 
 #: A spreadsheet reads a cell that begins with one of these as a formula.
 FORMULA = ("=", "+", "-", "@")
@@ -27,7 +28,7 @@ def write_table(table: pd.DataFrame, file: TextIO, header: bool = True) -> None:
 
 def write_csv(stored: Stored, file: TextIO) -> None:
     """A row per run, with the columns of `Result.history`."""
-    evaluations = [*stored.study.everything, *stored.study.controls]
+    evaluations = listed(stored.study)
     names = output_names(evaluations)
     for position, chunk in enumerate(_chunks(evaluations)):
         write_table(stored.history(chunk, names), file, header=position == 0)

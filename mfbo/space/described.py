@@ -51,6 +51,24 @@ def variable_from_description(description: Mapping[str, Any]) -> Variable:
     return KINDS[checks.one_of("kind", keywords.pop("kind", None), KINDS)](**keywords)
 
 
+def empirical_inputs(space: Mapping[str, Any], sketches: Mapping[str, Any]) -> dict[str, list[float]]:
+    """The inputs of a described `space` whose distributions cannot be rebuilt, each with some of its quantiles."""
+    found = {name: sketch["quantiles"] for name, sketch in sketches.items()}
+    for name, described in space["variables"].items():
+        try:
+            variable_from_description(described)
+        except (TypeError, ValueError):
+            # Format 1 kept no quantiles.
+            found.setdefault(name, [0.0, 1.0])
+    return found
+
+
+def outline_of(space: Mapping[str, Any], sketches: Mapping[str, Any]) -> Space:
+    """A described space in which a range stands in for each empirical distribution, which is enough to show runs."""
+    ranges = {name: Real(ends[0], ends[-1]).describe() for name, ends in empirical_inputs(space, sketches).items()}
+    return space_from_description({**space, "variables": space["variables"] | ranges})
+
+
 def space_from_description(description: Mapping[str, Any]) -> Space:
     """The inverse of `Space.describe`. A pool comes back as a plain space of its columns, without its rows."""
     variables = {}

@@ -13,7 +13,7 @@ from scipy import linalg, optimize
 from mfbo.arrays import Array
 from mfbo.space.constraints import InputConstraints
 from mfbo.space.space import Space
-from mfbo.space.variables import Categorical
+from mfbo.space.variables import Categorical, Real
 
 #: Relative differences below this are rounding.
 ROUNDING = 1e-9
@@ -26,7 +26,7 @@ Stepper = Callable[[Array, Array, Array, Array], Array]
 
 
 class Coordinates:
-    """z: the free inputs at `positions`, with a category as one entry of 0 or 1 for each of its choices."""
+    """z: the free inputs at `positions`, with steps counted, and an entry of 0 or 1 for each choice."""
 
     def __init__(self, space: Space, positions: Array) -> None:
         self.space, self.positions = space, positions
@@ -36,10 +36,19 @@ class Coordinates:
         self.is_choice = np.repeat(np.greater(widths, 1), widths)
         self.choices = np.concatenate([np.arange(width) for width in widths])
         self.whole = np.array([_is_discrete(space, j) for j in self.inputs])
-        ends = space.from_unit(np.outer([0, 1], np.ones(space.dim)))[:, self.inputs]
+        self._grids = {j: v.grid for j in positions if isinstance(v := space.variables[j], Real) and v.grid}
+        ends = self._counted(space.from_unit(np.outer([0, 1], np.ones(space.dim))))[:, self.inputs]
         self.low, self.high = np.where(self.is_choice, [[0.0], [1.0]], ends)
 
+    def _counted(self, values: Array) -> Array:
+        """With each stepped input as its position on its grid."""
+        values = values.copy()
+        for j, grid in self._grids.items():
+            values[:, j] = np.round(grid.position(values[:, j]))
+        return values
+
     def of(self, values: Array) -> Array:
+        values = self._counted(values)
         return np.where(self.is_choice, values[:, self.inputs] == self.choices, values[:, self.inputs])
 
     def into(self, values: Array, z: Array) -> Array:
@@ -47,6 +56,8 @@ class Coordinates:
         z = np.clip(np.where(self.whole, np.round(z), z), self.low, self.high)
         changed = values.copy()
         changed[:, self.positions] = np.where(self.is_choice, z * self.choices, z) @ self._members().T
+        for j, grid in self._grids.items():
+            changed[:, j] = grid.at(changed[:, j])
         return changed
 
     def one_choice_each(self) -> Array:

@@ -64,6 +64,8 @@ class Pool(Space):
     def contains(self, values: Array) -> Array:
         return values[:, -1] >= 0
 
+    spans = contains
+
     def from_unit(self, unit: Array) -> Array:
         """Rows chosen uniformly by the first coordinate."""
         return self.rows[np.minimum((unit[:, 0] * len(self.rows)).astype(int), len(self.rows) - 1)]

@@ -12,7 +12,7 @@ from mfbo.space.constraints import InputConstraints
 from mfbo.space.lattice import Lattice
 from mfbo.space.pool import Pool
 from mfbo.space.space import Space
-from mfbo.space.variables import Distribution
+from mfbo.space.variables import Distribution, Variable
 
 #: A finite space up to this size is listed, and searched exhaustively.
 LISTED = 4096
@@ -43,8 +43,7 @@ class Region:
         if isinstance(self.space, Pool):
             values = self.space.rows
         elif self.space.size <= LISTED and not any(isinstance(v, Distribution) for v in self.space.variables):
-            steps = [(np.arange(variable.size) + 0.5) / variable.size for variable in self.space.variables]
-            values = self.space.from_unit(np.array(list(itertools.product(*steps))))
+            values = np.array(list(itertools.product(*map(_every_value, self.space.variables))))
         else:
             return None
         return values[self.constraints.allow(values)]
@@ -138,3 +137,8 @@ class Region:
             distances = ((features - features[chosen[-1]]) ** 2).sum(axis=1)
             gaps = distances if len(chosen) == 1 else np.minimum(gaps, distances)
         return candidates[chosen]
+
+
+def _every_value(variable: Variable) -> Array:
+    positions = np.arange(variable.size, dtype=float)
+    return variable.grid.at(positions) if variable.grid else variable.from_unit((positions + 0.5) / variable.size)

@@ -68,7 +68,7 @@ class Space:
     @cached_property
     def _box(self) -> Array | None:
         """The lows and highs, if all inputs are plain reals: searches then map all columns at once."""
-        ends = [(v.low, v.high) for v in self.variables if isinstance(v, Real) and not v.log]
+        ends = [(v.low, v.high) for v in self.variables if isinstance(v, Real) and not (v.log or v.step)]
         return np.array(ends, dtype=float).T if len(ends) == self.dim else None
 
     def from_unit(self, unit: Array) -> Array:
@@ -87,6 +87,10 @@ class Space:
 
     def contains(self, values: Array) -> Array:
         return np.all(self._each("contains", values), axis=0)
+
+    def spans(self, values: Array) -> Array:
+        """As `contains`, but a real input need not be on a step."""
+        return np.all(self._each("spans", values), axis=0)
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         """Values of `count` independent draws."""

@@ -10,10 +10,19 @@ import numpy as np
 
 from mfbo import checks
 from mfbo.arrays import Array
+from mfbo.space.grid import Grid
+
+#: Finer steps than this many to a range would be lost in rounding.
+MOST_STEPS = 1e12
 
 
 class Variable(ABC):
     """One input. Its *values* are floats: the user's own number, or the position of a category."""
+
+    @property
+    def grid(self) -> Grid | None:
+        """Its values, if they are numbers in even steps."""
+        return None
 
     @property
     def size(self) -> float:
@@ -39,6 +48,10 @@ class Variable(ABC):
         unit = self.to_unit(values)
         return (unit >= 0) & (unit <= 1)
 
+    def spans(self, values: Array) -> Array:
+        """As `contains`, but a real number need not be on a step."""
+        return self.contains(values)
+
     def parse(self, column: Array) -> Array:
         """Values from what a user wrote."""
         values = np.asarray(column, dtype=float)
@@ -58,67 +71,131 @@ def _ordered_bounds(low: Any, high: Any) -> tuple[float, float]:
     return bounds
 
 
+def _check_log(low: float, high: float, log: bool) -> None:
+    if log and low <= 0:
+        raise ValueError(f"log=True needs positive bounds, not ({low!r}, {high!r}).")
+
+
+def _positive(values: Array) -> Array:
+    if (values <= 0).any():
+        raise ValueError(f"it is log-scaled, so it must be positive, not {values.min():g}")
+    return values
+
+
 @dataclass(frozen=True)
 class Real(Variable):
-    """A number from `low` to `high`. With `log=True` it is searched and modelled by its logarithm."""
+    """A number from `low` to `high`.
+
+    Parameters
+    ----------
+    low, high
+        Both are included.
+    log
+        Whether it is searched and modelled by its logarithm.
+    step
+        What equipment can be set to: only `low`, `low + step` and so on are asked for.
+    """
 
     low: float
     high: float
     log: bool = False
+    step: float | None = None
 
     def __post_init__(self) -> None:
         _ordered_bounds(self.low, self.high)
-        if self.log and self.low <= 0:
-            raise ValueError(f"log=True needs positive bounds, not ({self.low!r}, {self.high!r}).")
+        _check_log(self.low, self.high, self.log)
+        if self.step is not None:
+            steps = (self.high - self.low) / checks.positive("step", self.step)
+            if not 1 - 1e-9 <= steps <= MOST_STEPS:
+                raise ValueError(
+                    f"step={self.step!r} must fit from 1 to {MOST_STEPS:.0e} times into ({self.low!r}, {self.high!r})."
+                )
+
+    @cached_property
+    def grid(self) -> Grid | None:
+        if self.step is None:
+            return None
+        return Grid(self.low, self.step, int((self.high - self.low) / self.step * (1 + 1e-13) + 1e-9) + 1, self.log)
+
+    @property
+    def size(self) -> float:
+        return self.grid.size if self.grid else np.inf
 
     def from_unit(self, unit: Array) -> Array:
+        if self.grid:
+            return self.grid.from_unit(unit)
         values = self.low * (self.high / self.low) ** unit if self.log else self.low + (self.high - self.low) * unit
         return np.where(unit >= 1, self.high, np.clip(values, self.low, self.high))
 
     def to_unit(self, values: Array) -> Array:
+        return self.grid.to_unit(values) if self.grid else self.features(values)[:, 0]
+
+    def features(self, values: Array) -> Array:
         if self.log:
-            return np.log(values / self.low) / np.log(self.high / self.low)
-        return (values - self.low) / (self.high - self.low)
+            return np.log(values[:, None] / self.low) / np.log(self.high / self.low)
+        return (values[:, None] - self.low) / (self.high - self.low)
+
+    def contains(self, values: Array) -> Array:
+        return self.grid.contains(values) if self.grid else super().contains(values)
+
+    def spans(self, values: Array) -> Array:
+        return (values >= self.low) & (values <= self.high)
 
     def parse(self, column: Array) -> Array:
-        values = super().parse(column)
-        if self.log and (values <= 0).any():
-            raise ValueError(f"it is log-scaled, so it must be positive, not {values.min():g}")
-        return values
+        values = _positive(super().parse(column)) if self.log else super().parse(column)
+        return self.grid.snapped(values) if self.grid else values
 
     def describe(self) -> dict[str, Any]:
-        return {"kind": "real", "low": float(self.low), "high": float(self.high), "log": bool(self.log)}
+        described = {"kind": "real", "low": float(self.low), "high": float(self.high), "log": bool(self.log)}
+        return described if self.step is None else described | {"step": float(self.step)}
 
 
 @dataclass(frozen=True)
 class Integer(Variable):
-    """A whole number from `low` to `high`, both included."""
+    """A whole number from `low` to `high`.
+
+    Parameters
+    ----------
+    low, high
+        Both are included.
+    log
+        Whether it is searched and modelled by its logarithm.
+    """
 
     low: int
     high: int
+    log: bool = False
 
     def __post_init__(self) -> None:
         if any(bound % 1 for bound in _ordered_bounds(self.low, self.high)):
             raise ValueError(f"Integer needs whole bounds, not ({self.low!r}, {self.high!r}).")
+        _check_log(self.low, self.high, self.log)
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid(self.low, 1, int(self.high - self.low) + 1, self.log)
 
     @property
     def size(self) -> float:
-        return self.high - self.low + 1
+        return self.grid.size
 
     def from_unit(self, unit: Array) -> Array:
-        return np.clip(self.low + np.floor(unit * self.size), self.low, self.high)
+        return self.grid.from_unit(unit)
 
     def to_unit(self, values: Array) -> Array:
-        return (values - self.low + 0.5) / self.size
+        return self.grid.to_unit(values)
 
     def contains(self, values: Array) -> Array:
-        return super().contains(values) & (values % 1 == 0)
+        return self.grid.contains(values)
+
+    def parse(self, column: Array) -> Array:
+        return _positive(super().parse(column)) if self.log else super().parse(column)
 
     def show(self, values: Array) -> Array:
         return values if (values % 1).any() else values.astype(np.int64)
 
     def describe(self) -> dict[str, Any]:
-        return {"kind": "integer", "low": int(self.low), "high": int(self.high)}
+        return {"kind": "integer", "low": int(self.low), "high": int(self.high)} | ({"log": True} if self.log else {})
 
 
 @dataclass(frozen=True, init=False)

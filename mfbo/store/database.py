@@ -2,7 +2,7 @@
 
 It uses a rollback journal, since SQLite's write-ahead log does not work on network file systems. Arrays are
 little-endian doubles, and everything else is a number, text or JSON. Format 2 added a checksum to each run's rows,
-since SQLite checks only its own structure.
+since SQLite checks only its own structure, and the question that each request was made for.
 """
 
 import json
@@ -30,7 +30,7 @@ TABLES = (
     """CREATE TABLE requests (
         id INTEGER PRIMARY KEY, time REAL NOT NULL, level REAL NOT NULL, fidelity TEXT NOT NULL,
         runs INTEGER NOT NULL, cost REAL NOT NULL, seed TEXT NOT NULL, origin TEXT NOT NULL, block INTEGER NOT NULL,
-        tag TEXT, inputs BLOB NOT NULL, checksum INTEGER)""",
+        tag TEXT, inputs BLOB NOT NULL, question INTEGER, checksum INTEGER)""",
     """CREATE TABLE results (
         id INTEGER PRIMARY KEY REFERENCES requests, position INTEGER NOT NULL, time REAL NOT NULL,
         failed INTEGER NOT NULL, cost REAL NOT NULL, seconds REAL, kind TEXT, reason TEXT, traceback TEXT,

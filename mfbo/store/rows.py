@@ -17,9 +17,10 @@ from mfbo.records import Evaluation, Failure, Request
 from mfbo.space import Space
 from mfbo.store import database
 from mfbo.store.database import FIRST_CONTROL, to_json
+from mfbo.store.notes import Notes
 from mfbo.store.redaction import redact_former
 
-ADD_REQUEST = f"INSERT OR IGNORE INTO requests VALUES ({', '.join('?' * 12)})"
+ADD_REQUEST = f"INSERT OR IGNORE INTO requests VALUES ({', '.join('?' * 13)})"
 ADD_RESULT = f"INSERT OR IGNORE INTO results VALUES ({', '.join('?' * 15)})"
 
 #: The rows of the requests by id, and of the results in the order they were told, without their checksums.
@@ -62,6 +63,7 @@ def request_row(key: int, request: Request) -> tuple:
         int(request.block),
         None if request.tag is None else to_json(request.tag),
         _blob(request.values),
+        request.question,
     )
     return *row, checksum(row)
 
@@ -104,6 +106,7 @@ def fetch(connection: sqlite3.Connection, path: Path) -> Rows:
     requests = connection.execute("SELECT * FROM requests ORDER BY id").fetchall()
     results = connection.execute("SELECT * FROM results").fetchall()
     if database.format_of(connection) == 1:
+        requests = [(*row, 0) for row in requests]
         results = [(*row[:7], *(text and redact_former(text) for text in row[7:9]), *row[9:]) for row in results]
     else:
         for row in [*requests, *results]:
@@ -117,9 +120,16 @@ def fetch(connection: sqlite3.Connection, path: Path) -> Rows:
     return requests, sorted(results, key=lambda row: row[1])
 
 
+def read(path: Path) -> tuple[Notes, Rows]:
+    """One consistent view of a store, which may be in use."""
+    with database.reading(path) as connection:
+        return Notes(path, database.read_notes(connection)), fetch(connection, path)
+
+
 def upgrade(connection: sqlite3.Connection, path: Path) -> None:
     """Turn format 1 into format 2."""
     requests, results = fetch(connection, path)
+    connection.execute("ALTER TABLE requests ADD COLUMN question INTEGER")
     for table, statement, found in (("requests", ADD_REQUEST, requests), ("results", ADD_RESULT, results)):
         connection.execute(f"DELETE FROM {table}")
         connection.execute(f"ALTER TABLE {table} ADD COLUMN checksum INTEGER")
@@ -127,23 +137,24 @@ def upgrade(connection: sqlite3.Connection, path: Path) -> None:
     connection.execute("PRAGMA user_version = 2")
 
 
-def decode(rows: Rows, space: Space, label: Callable[[float], Any] | None = None) -> StoredRuns:
-    """The runs in fetched `rows`. `label` gives a level's fidelity, in place of the stored one."""
+def decode(rows: Rows, space: Callable[[int], Space], label: Callable[[int, float, Any], Any]) -> StoredRuns:
+    """The runs in fetched `rows`. For a question, `space` gives its inputs, and `label` a stored level's fidelity."""
     parse = cache(json.loads)
     requests = {
         key: Request(
             key if key < FIRST_CONTROL else json.loads(tag)["repeats"],
-            space,
+            space(question),
             _array(inputs, runs, -1),
             level,
-            label(level) if label else parse(fidelity),
+            label(question, level, parse(fidelity)),
             cost,
             int(seed),
             origin,
             bool(block),
             tag and json.loads(tag),
+            question,
         )
-        for key, _, level, fidelity, runs, cost, seed, origin, block, tag, inputs in rows[0]
+        for key, _, level, fidelity, runs, cost, seed, origin, block, tag, inputs, question in rows[0]
     }
     found = StoredRuns([request for key, request in requests.items() if 0 <= key < FIRST_CONTROL], [], [], [])
     for key, _, _, _, cost, seconds, kind, reason, traceback, names, ok, outputs, noise_std, gradient in rows[1]:
@@ -160,7 +171,7 @@ def decode(rows: Rows, space: Space, label: Callable[[float], Any] | None = None
                 kind and Failure(reason, kind, traceback),
                 seconds,
                 _array(noise_std, runs, len(names)),
-                _array(gradient, runs, space.dim, len(names)),
+                _array(gradient, runs, request.space.dim, len(names)),
             )
         )
     return found

@@ -4,27 +4,23 @@ import gc
 import secrets
 import sqlite3
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-from mfbo.fidelities import Fidelities
 from mfbo.records import Evaluation, Request
 from mfbo.space import Space
 from mfbo.store import database, rows
 from mfbo.store.database import FIRST_CONTROL, StoreError, explained, to_json
 from mfbo.store.lock import Lock
+from mfbo.store.notes import Notes
 
 
-class Writer:
+class Writer(Notes):
     """Opening takes the lock and reads the store; the file is neither made nor changed before the first `save`."""
 
     def __init__(self, store: Any) -> None:
-        self.path: Path = database.as_path(store)
-        #: What the store says besides its runs, by name. Only the latest of each is kept.
-        self.notes: dict[str, Any] = {}
-        self._unsaved: dict[str, Any] = {}
+        super().__init__(database.as_path(store), {})
         self._given: Sequence[Evaluation] | None = None
         #: How many requests, results and control runs are saved, and the last result's position.
         self._requests = self._results = self._controls = self._position = 0
@@ -74,32 +70,13 @@ class Writer:
         self._lock.release()
         self._connection, self.locked = None, False
 
-    def load(self, space: Space, fidelities: Fidelities) -> rows.StoredRuns:
+    def load(self, space: Callable[[int], Space], label: Callable[[int, float, Any], Any]) -> rows.StoredRuns:
         """The runs that the store held when it was opened. It is called once."""
-        runs = rows.decode(self._fetched, space, fidelities.label)
+        runs = rows.decode(self._fetched, space, label)
         self._requests, self._results, self._controls = len(runs.requests), len(runs.evaluations), len(runs.controls)
         self._position = max((row[1] for row in self._fetched[1]), default=0)
         self._fetched = [], []
         return runs
-
-    def working_levels(self) -> set[float]:
-        """The levels at which one of the study's own runs has succeeded."""
-        if not self._last_token:
-            return set()
-        query = "SELECT DISTINCT level FROM results JOIN requests USING (id) WHERE failed < runs AND id >= 0"
-        with explained(self.path, "read"):
-            return {level for (level,) in self._connect().execute(query)}
-
-    def holds_success(self) -> bool:
-        """Whether any run is worth keeping, given ones included."""
-        with explained(self.path, "read"):
-            query = "SELECT 1 FROM results JOIN requests USING (id) WHERE failed < runs LIMIT 1"
-            return bool(self._connect().execute(query).fetchall())
-
-    def note(self, **notes: Any) -> None:
-        """Keep `notes` with the next commit."""
-        self.notes |= notes
-        self._unsaved |= notes
 
     def give(self, given: Sequence[Evaluation]) -> None:
         """Keep the free runs with the next commit, in place of any earlier ones."""
@@ -160,8 +137,10 @@ class Writer:
         self, connection: sqlite3.Connection, requests: Sequence[Request], evaluations: Sequence[Evaluation]
     ) -> None:
         asked, told = requests[self._requests :], evaluations[self._results :]
+        positions = {}
         if self._revised:
             kept = []
+            positions = dict(connection.execute("SELECT id, position FROM results"))
             for table in ("requests", "results"):
                 connection.executemany(f"DELETE FROM {table} WHERE id = ?", [(key,) for key in self._revised])
                 kept.append({key for (key,) in connection.execute(f"SELECT id FROM {table}")})
@@ -169,13 +148,16 @@ class Writer:
             told = [evaluation for evaluation in evaluations if evaluation.request.id not in kept[1]]
         connection.executemany(rows.ADD_REQUEST, (rows.request_row(request.id, request) for request in asked))
         for evaluation in told:
-            self._add_result(connection, evaluation.request.id, evaluation)
+            self._add_result(connection, evaluation.request.id, evaluation, positions.get(evaluation.request.id))
 
     def _add(self, connection: sqlite3.Connection, evaluations: Iterable[tuple[int, Evaluation]]) -> None:
         for key, evaluation in evaluations:
             connection.execute(rows.ADD_REQUEST, rows.request_row(key, evaluation.request))
             self._add_result(connection, key, evaluation)
 
-    def _add_result(self, connection: sqlite3.Connection, key: int, evaluation: Evaluation) -> None:
+    def _add_result(
+        self, connection: sqlite3.Connection, key: int, evaluation: Evaluation, position: int | None = None
+    ) -> None:
+        """An amended result keeps its `position` among the others."""
         self._position += 1
-        connection.execute(rows.ADD_RESULT, rows.result_row(key, evaluation, self._position))
+        connection.execute(rows.ADD_RESULT, rows.result_row(key, evaluation, position or self._position))

@@ -50,7 +50,7 @@ class CostModel:
     @cached_property
     def _paid(self) -> Array:
         """Which runs tell of a cost that was not declared."""
-        return self.runs.ok & (self.runs.sources >= len(self.study.given)) & bool(self.study.fidelities.measured)
+        return self.runs.ok & (self.runs.sources >= self.study.free_blocks) & bool(self.study.fidelities.measured)
 
     @cached_property
     def _fit(self) -> Fit | None:

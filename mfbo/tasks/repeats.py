@@ -72,7 +72,7 @@ def shows_noise(study: Study, runs: RunTable, level: float) -> bool | None:
     if (np.abs(y[first] - y[second]) > DIFFERENT * y.std(axis=0) + 1e-12 * np.abs(y[first])).filled(False).any():
         return True
     # Equal rows in the user's data may be one run, pasted twice.
-    own = runs.sources[rows] >= len(study.given)
+    own = runs.sources[rows] >= study.free_blocks
     return False if (own[first] | own[second]).any() else None
 
 

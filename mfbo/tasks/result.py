@@ -1,24 +1,38 @@
 """What every task's result has."""
 
-from collections import Counter
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from mfbo import records
+from mfbo.records import Evaluation
+from mfbo.tasks.history import charged, listed, table
 from mfbo.tasks.study import Study
 
 
 class Result:
     """A study as it stood at one moment. Later runs do not change it."""
 
+    #: Whether `answer` is quick enough to be worked out after every run.
+    quick = False
+
     def __init__(self, study: Study) -> None:
         self.study = study
 
     @property
     def spent(self) -> float:
-        return self.study.spent
+        """All that the study has paid, for this question and for any earlier ones in its store."""
+        return self.study.spent + self.study.spent_before
+
+    @property
+    def budget(self) -> float:
+        return self.study.whole_budget or self.study.budget
+
+    @property
+    def changes(self) -> list[str]:
+        """How the question has changed since its store was begun, oldest first."""
+        return [phrase for change in self.study.changes for phrase in change["changed"]]
 
     @property
     def stop_reason(self) -> str | None:
@@ -27,16 +41,20 @@ class Result:
 
     @cached_property
     def cost_by_fidelity(self) -> dict[Any, float]:
-        fidelities = self.study.fidelities
-        costs = dict.fromkeys([] if fidelities.continuous else fidelities.levels, 0.0)
-        for evaluation in [*self.study.evaluations, *self.study.controls]:
-            costs[evaluation.request.level] = costs.get(evaluation.request.level, 0.0) + evaluation.cost
-        return {fidelities.label(level): costs[level] for level in sorted(costs)}
+        return self._by_fidelity(lambda evaluation: evaluation.cost, unused=0.0)
+
+    def _by_fidelity(self, amount: Callable[[Evaluation], Any], unused: Any) -> dict[Any, Any]:
+        """Totals, cheapest first."""
+        fidelities, runs = self.study.fidelities, charged(self.study)
+        totals = dict.fromkeys([] if fidelities.continuous else fidelities.labels, unused)
+        for evaluation in sorted(runs, key=lambda evaluation: evaluation.request.level):
+            totals[evaluation.request.fidelity] = totals.get(evaluation.request.fidelity, unused) + amount(evaluation)
+        return totals
 
     @cached_property
     def history(self) -> pd.DataFrame:
         """A row per run: inputs, outputs, `run_fidelity`, `run_cost`, `run_status` and why it was run or failed."""
-        return records.history([*self.study.everything, *self.study.controls], self.study.space)
+        return table(self.study, listed(self.study))
 
     def plot(self) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no plot.")
@@ -50,15 +68,14 @@ class Result:
         return {}
 
     def __repr__(self) -> str:
-        runs: Counter = Counter()
-        for evaluation in [*self.study.evaluations, *self.study.controls]:
-            runs[evaluation.request.level] += len(evaluation.ok)
-        fidelities = self.study.fidelities
-        counted = ", ".join(f"{runs[level]} at {fidelities.label(level)!r}" for level in sorted(runs))
+        runs, fidelities = self._by_fidelity(lambda evaluation: len(evaluation.ok), unused=0), self.study.fidelities
+        counted = ", ".join(f"{count} at {label!r}" for label, count in runs.items() if count)
         if fidelities.continuous:
-            counted = f"{runs.total()}, of which {runs[fidelities.target]} at the target"
-        failed = [evaluation for evaluation in self.study.evaluations if evaluation.failure]
-        lines = self.answer() | {"spent": f"{self.spent:.6g} of {self.study.budget:.6g}", "runs": counted or "none"}
+            counted = f"{sum(runs.values())}, of which {runs.get(fidelities.labels[-1], 0)} at the target"
+        failed = [evaluation for evaluation in [*self.study.earlier, *self.study.evaluations] if evaluation.failure]
+        lines = self.answer() | {"spent": f"{self.spent:.6g} of {self.budget:.6g}", "runs": counted or "none"}
+        if self.study.changes:
+            lines["last changed"] = "; ".join(self.study.changes[-1]["changed"])
         if failed and (first := failed[0].failure):
             lines["failed"] = f"{sum((~evaluation.ok).sum() for evaluation in failed)}, first with {first.reason:.200}"
         lines["stopped"] = self.stop_reason or "not yet"

@@ -1,6 +1,6 @@
 """A loop's state at one moment, as tasks see it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from mfbo.arrays import stream
 from mfbo.fidelities import Fidelities
 from mfbo.models.base import Model
-from mfbo.records import Evaluation, Request, output_names
+from mfbo.records import ADDED, Evaluation, Request, output_names
 from mfbo.simulators.simulator import NoiseLevels
 from mfbo.space import Space
 
@@ -31,9 +31,9 @@ class Study:
     acquisition: Any = None
     vectorized: bool = False
     stochastic: bool = False
-    #: Runs from `data=`, which were free.
+    #: Runs that the task did not ask for: from `data=` (with negative ids), added, and made for earlier questions.
     given: Sequence[Evaluation] = ()
-    #: The loop's own runs, in the order they were told.
+    #: The task's own runs, in the order they were told.
     evaluations: Sequence[Evaluation] = ()
     pending: Sequence[Request] = ()
     #: Runs that the loop repeated to see whether the simulator still works. They count in `spent`, and nowhere else.
@@ -48,6 +48,19 @@ class Study:
     #: Whether the caller will tell a pending run and ask again if the task answers `Wait`.
     can_wait: bool = False
     stop_reason: str | None = None
+    #: How many questions its store has had before this one, and what they cost. `budget` and `spent` leave that out.
+    question: int = 0
+    spent_before: float = 0.0
+    whole_budget: float | None = None
+    #: Earlier runs at a level, choice or fixed value that this question lacks. Each has its own space.
+    set_aside: Sequence[Evaluation] = ()
+    #: Every answer as it was told, which gives the history its order.
+    told: Sequence[Evaluation] = ()
+    #: In JSON's types, oldest first: each has what "changed" and "after" how many runs; or an "id" and what it "was".
+    changes: Sequence[Mapping[str, Any]] = ()
+    amendments: Sequence[Mapping[str, Any]] = ()
+    #: False for a store that is read without its input constraints or its pool. Only its runs are known to be allowed.
+    region_known: bool = True
 
     @property
     def next_id(self) -> int:
@@ -56,6 +69,16 @@ class Study:
     @property
     def everything(self) -> list[Evaluation]:
         return [*self.given, *self.evaluations]
+
+    @property
+    def free_blocks(self) -> int:
+        """How many of `given`, which come first, were not made by the simulator in this store."""
+        return sum(block.request.id < 0 or block.request.origin == ADDED for block in self.given)
+
+    @property
+    def earlier(self) -> list[Evaluation]:
+        """Those of `given` that are not from `data=`."""
+        return [block for block in self.given if block.request.id >= 0]
 
     @property
     def remaining(self) -> float:
@@ -73,18 +96,20 @@ class Study:
 
     def check_data(self, needs: Callable[[tuple[str, ...]], object]) -> None:
         """Raise `ValueError` if the runs from `data=` lack what a task `needs`."""
-        if self.given:
+        if any(block.request.id < 0 for block in self.given):
             try:
-                needs(output_names(self.given))
+                needs(output_names([block for block in self.given if block.request.id < 0]))
             except ValueError as error:
                 raise ValueError(f"data does not suit the task. {error}") from None
 
     def rng(self, purpose: str, *counters: int) -> np.random.Generator:
-        return stream(self.seed, purpose, *counters)
+        # A new question must not draw the points that an earlier one has paid for.
+        return stream(self.seed, f"{purpose} of question {self.question}" if self.question else purpose, *counters)
 
     def cost(self, level: float) -> float | None:
         """The cost of one run: as declared, or else the mean of those measured at `level`, if there are any."""
         if (declared := self.fidelities.cost(level)) is not None:
             return declared
-        measured = [(e.cost, len(e.request)) for e in self.evaluations if e.request.level == level and e.ok.any()]
+        paid = [*self.given[self.free_blocks :], *self.evaluations]
+        measured = [(e.cost, len(e.request)) for e in paid if e.request.level == level and e.ok.any()]
         return sum(cost for cost, _ in measured) / sum(runs for _, runs in measured) if measured else None

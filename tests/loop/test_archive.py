@@ -128,18 +128,14 @@ def solver(*extra):
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        ({"space": {"x": (0, 2), "y": (0, 1)}}, "input x.high was 1.0, and is now 2.0"),
-        ({"space": {"y": (0, 1), "x": (0, 1)}}, r"inputs were \['x', 'y'\]"),
-        ({"costs": {"a": 2}}, "costs"),
-        ({"costs": {"b": 1}}, "labels"),
-        ({"task": mfbo.tasks.Maximize()}, "'min'.*'max'"),
-        ({"version": 2}, "version was None, and is now 2"),
-        ({"seed": 1}, "seed was 0"),
+        ({"space": {"x": (0, 1), "z": (0, 1)}}, r"inputs were \['x', 'y'\]"),
+        ({"costs": {"b": 1}}, "none of them is at any of the levels"),
+        ({"version": 2, "task": mfbo.tasks.Maximize()}, "version was None, and is now 2"),
         ({"costs": solver("-n")}, "the setting arguments"),
         ({"costs": mfbo.Simulator({"a": sum}, 1)}, "kind of level"),
     ],
 )
-def test_another_problem_is_refused_by_name_and_the_store_is_untouched(store, change, named):
+def test_another_simulator_is_refused_by_name_and_the_store_is_untouched(store, change, named):
     problem = {"task": mfbo.tasks.Minimize(), "space": {"x": (0, 1), "y": (0, 1)}, "costs": solver(), "seed": 0}
     with mfbo.Loop(**problem, budget=9, store=store) as loop:
         loop.tell(loop.ask(), 1.0)
@@ -328,10 +324,9 @@ def test_an_empirical_distribution_is_known_by_its_quantiles(store, distribution
 
     run(0, 12)
     result = run(1e-13, 16)
-    with pytest.raises(mfbo.StoreError, match="load has another distribution"):
-        run(1, 20)
     stored = read_store(store).result()
-    assert stored.history.equals(result.history) and stored.headline() == result.headline()
+    assert stored.history.equals(result.history) and stored.headline() == result.headline() and not result.changes
+    assert run(1, 20).changes == ["the input load has another distribution"]
 
 
 def test_a_cheap_level_needs_only_what_the_task_asks_of_it(sweep):

@@ -40,7 +40,7 @@ class Optimizer:
     def __init__(self, study: Study, goal: Goal, input_constraints: Any, tolerance: float | None) -> None:
         self.goal, self.tolerance = goal, tolerance
         _check(study, goal)
-        at_target = any(block.request.level == study.fidelities.target for block in study.given)
+        at_target = any(block.request.level == study.fidelities.target for block in study.given if block.request.id < 0)
         study.check_data(self.needs if at_target else self.cheap_needs)
         self.region = Region(study.space, input_constraints)
         default = study.acquisition is None or study.acquisition == "improvement"

@@ -12,6 +12,7 @@ from mfbo import checks
 from mfbo.arrays import Array
 from mfbo.emulator import Emulator
 from mfbo.plots import progress
+from mfbo.tasks.history import history_rows
 from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
 from mfbo.tasks.result import Result
 from mfbo.tasks.study import Study
@@ -93,7 +94,7 @@ class OptimizationResult(Result):
     def pareto(self) -> pd.DataFrame:
         """The rows of `history` that no other feasible run at the target level beats, valued as `fun` is."""
         rows, values = self._front
-        return self.history.iloc[rows].assign(
+        return self.history.iloc[history_rows(self.study)[rows]].assign(
             **{
                 f"{name}_output" if name in self.study.space.names else name: values[:, j]
                 for j, name in enumerate(self._surrogate.names)
@@ -104,9 +105,14 @@ class OptimizationResult(Result):
     def predicted_x(self) -> Any:
         """The model's recommendation, which may not have been run; None during the starting design.
 
+        It is also None for a store that was loaded without its input constraints or its pool.
         With several objectives it is a compromise: the best sum of them, each divided by its spread.
         """
-        if not self._surrogate.modelled or (self.stop_reason is None and self._starting()):
+        if (
+            not self.study.region_known
+            or not self._surrogate.modelled
+            or (self.stop_reason is None and self._starting())
+        ):
             return None
         with threads_for(len(self._surrogate.training)):
             return self.study.space.point(self._surrogate.recommendations[0])
