@@ -232,7 +232,7 @@ class Generator(gest_api.Generator):
         """The task's result from the points ingested so far; with a store, also by a driver's copy of the generator."""
         if self.store is None:
             return self.loop.result()
-        return read_store(self.store, self.loop.study).result(self.loop.task)
+        return read_store(self.store, (self.loop.task, self.loop.study, None)).result()
 
     def finalize(self) -> None:
         """Release the store. Points that were not ingested stay pending in it."""

@@ -100,7 +100,7 @@ class LastAnswer(tasks.Result):
         return self._answer or ({"as last noted": self._headline} if self._headline else {})
 
 
-def read_store(path: Any, question: tuple[Task, Study, Simulator] | None = None) -> Stored:
+def read_store(path: Any, question: tuple[Task, Study, Simulator | None] | None = None) -> Stored:
     """A `question` is a task, its study before any run, and its simulator. By default it is the store's own."""
     store, fetched = rows.read(database.as_path(path))
     notes, task = store.notes, None

@@ -44,6 +44,10 @@ class Variable(ABC):
         """(n,) -> (n, width): what a model sees, spanning about 0 to 1."""
         return self.to_unit(values)[:, None]
 
+    def of_feature(self, feature: Array) -> Array:
+        """The inverse of `features`, for a chosen input that has one."""
+        return self.from_unit(feature)
+
     def contains(self, values: Array) -> Array:
         unit = self.to_unit(values)
         return (unit >= 0) & (unit <= 1)
@@ -134,6 +138,11 @@ class Real(Variable):
         if self.log:
             return np.log(values[:, None] / self.low) / np.log(self.high / self.low)
         return (values[:, None] - self.low) / (self.high - self.low)
+
+    def of_feature(self, feature: Array) -> Array:
+        if not self.grid:
+            return self.from_unit(feature)
+        return self.grid.at(np.round(self.grid.position(Real(self.low, self.high, self.log).from_unit(feature))))
 
     def contains(self, values: Array) -> Array:
         return self.grid.contains(values) if self.grid else super().contains(values)

@@ -169,5 +169,5 @@ def _values_of(space: Space, features: Array) -> Array:
         if isinstance(variable, Categorical):
             columns.append(own.argmax(axis=1) if variable.size > 2 else own.sum(axis=1))
         else:
-            columns.append(variable.from_unit(own.sum(axis=1)))
+            columns.append(variable.of_feature(own.sum(axis=1)))
     return np.column_stack(columns).astype(float)
