@@ -120,7 +120,7 @@ class Vanishing:
 
     def pullback(self, parameters: Array, levels: Array, sensitivity: Array) -> Array:
         scale, _, _, _, order = np.exp(parameters)
-        terms, error = sensitivity * self.weights(parameters, levels), (1 - levels) ** order
+        terms, error = sensitivity * Vanishing.weights(self, parameters, levels), (1 - levels) ** order
         gain = scale * sensitivity[:, 0] * error
         log_error = order * np.log(np.maximum(1 - levels, 1e-300))
         by_order = log_error @ (parameters[1] * gain + terms[:, 1] + 2 * terms[:, 2])

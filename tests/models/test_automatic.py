@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,12 +7,15 @@ from scipy import stats
 from scipy.stats import qmc
 
 import mfbo
+from mfbo.fidelities import as_fidelities
 from mfbo.gp.fitting import most_probable
 from mfbo.gp.laplace import Laplace
 from mfbo.gp.mixture import Marginals
 from mfbo.gp.priors import Prior
+from mfbo.gp.scaling import Scaling
 from mfbo.gp.warp import Warp
 from mfbo.models import Automatic
+from mfbo.models.automatic.continuous import ContinuousKriging
 
 NEW = np.random.default_rng(0).random((100, 2))
 
@@ -155,3 +160,12 @@ def test_intervals_hold_on_a_continuous_fidelity():
         low, high = mfbo.fit(data, seed=0).predict(NEW).interval(0.95)
         covered.append((low < ripple(NEW)) & (ripple(NEW) < high))
     assert np.mean(covered) > 0.9
+
+
+def test_the_model_of_a_continuous_fidelity_has_the_right_gradient(training_of, differences):
+    fidelities, rng = as_fidelities(lambda setting: 1 + setting, mfbo.Real(0, 1)), np.random.default_rng(0)
+    training = replace(training_of([NEW[:15]], [ripple(NEW[:15])]), levels=np.linspace(0, 1, 15), fidelities=fidelities)
+    problem = ContinuousKriging("rbf").problem(training, Scaling.of(training))
+    parameters = np.append(problem.prior.draw(rng)[:-2], [-2.0, -0.5])
+    gradient = problem.log_likelihood(parameters)[1]
+    np.testing.assert_allclose(gradient, differences(problem.log_likelihood, parameters), atol=1e-5)
