@@ -23,6 +23,8 @@ NUMBERS = {
 }
 #: 1,234 and 1.234 are numbers under both conventions, a thousand times apart.
 AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+#: A spreadsheet reads a cell that begins with one of these as a formula.
+FORMULA = ("=", "+", "-", "@")
 
 
 def fold(name: Any) -> str:
@@ -37,16 +39,39 @@ def matches(name: Any, known: Sequence[Any]) -> list[int]:
     return exact or [j for j, entry in enumerate(known) if fold(entry) == folded]
 
 
+def locate(frame: pd.DataFrame, names: Sequence[Any]) -> Array:
+    """The position of the column that a user means by each name: -1 where there is none, and -2 for several."""
+    header, found = frame.columns.tolist(), np.full(len(names), -1)
+    for spelling, wanted in ((_same, _same), (lambda entry: str(entry).strip(), str), (fold, fold)):
+        if not (absent := np.flatnonzero(found == -1).tolist()):
+            break
+        positions: dict[Any, int] = {}
+        for j, key in enumerate(map(spelling, header)):
+            positions[key] = -2 if key in positions else j
+        found[absent] = [positions.get(wanted(names[k]), -1) for k in absent]
+    return found
+
+
+def _same(name: Any) -> Any:
+    return name
+
+
+def find_columns(frame: pd.DataFrame, names: Sequence[Any], argument: str) -> Array:
+    """The position of the one column that a user means by each of `names`, given as `argument`."""
+    for name in names:
+        if not pd.api.types.is_hashable(name):
+            raise TypeError(f"{argument} needs the name of one column here, not {name!r:.200}.")
+    found = locate(frame, names)
+    for name in (names[k] for k in np.flatnonzero(found < 0)):
+        if not (twins := matches(name, frame.columns.tolist())):
+            raise ValueError(f"{argument} names the column {name!r}, which is absent. {checks.choices(name, frame)}")
+        raise ValueError(f"Columns {twins[0] + 1} and {twins[1] + 1} are both named {name!r}: rename one of them.")
+    return found
+
+
 def find_column(frame: pd.DataFrame, name: Any, argument: str = "columns") -> pd.Series:
     """The one column of `frame` that a user means by `name`, given as `argument`."""
-    if not pd.api.types.is_hashable(name):
-        raise TypeError(f"{argument} needs the name of one column here, not {name!r:.200}.")
-    found = list(frame.columns.get_indexer_for([name])) if name in frame else matches(name, frame.columns.tolist())
-    if not found:
-        raise ValueError(f"{argument} names the column {name!r}, which is absent. {checks.choices(name, frame)}")
-    if len(found) > 1:
-        raise ValueError(f"Columns {found[0] + 1} and {found[1] + 1} are both named {name!r}: rename one of them.")
-    return frame.iloc[:, found[0]]
+    return frame.iloc[:, find_columns(frame, [name], argument)[0]]
 
 
 def to_number(text: str, decimal: str = ".") -> float | None:
@@ -64,8 +89,9 @@ def spells_number(text: str) -> bool:
     return any(map(str.isdigit, text)) and any(to_number(text, mark) is not None for mark in NUMBERS)
 
 
-def decimal_marks(texts: Sequence[str]) -> set[str]:
-    """The decimal marks that some of `texts` can only be read with."""
+def decimal_marks(cells: Sequence[Any]) -> set[str]:
+    """The decimal marks that some of the text among `cells` can only be read with."""
+    texts = [cell for cell in cells if isinstance(cell, str)]
     joined = "".join(texts)
 
     def needs(mark: str, other: str) -> bool:
@@ -83,6 +109,17 @@ def decimal_marks(texts: Sequence[str]) -> set[str]:
 def place(column: pd.Series, row: Any) -> str:
     """A cell, for a message. A file's table is indexed by line, so its rows are those that an editor shows."""
     return f"row {column.index[int(row)]}, column {column.name!r}"
+
+
+def as_text(cell: Any) -> Any:
+    """`cell`, with an apostrophe in front if a spreadsheet would take it for a formula."""
+    risky = isinstance(cell, str) and (cell.lstrip().startswith(FORMULA) or cell.startswith(("\t", "\r")))
+    return f"'{cell}" if risky else cell
+
+
+def unprotected(cell: Any) -> Any:
+    """The inverse of `as_text`."""
+    return cell[1:] if isinstance(cell, str) and cell and as_text(cell[1:]) == cell else cell
 
 
 def entries(column: pd.Series) -> list[Any]:

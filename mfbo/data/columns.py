@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,24 +17,48 @@ MOST_CHOICES = 200
 #: "12%", "$5", "1.5 m" or a date. A few such texts serve as categories; many are a quantity.
 DECORATED = re.compile(r"\W{0,3}\d")
 MOST_DECORATED = 5
+SINGLE_PRECISION = 1e-7
 
 
-def measurements(column: pd.Series) -> Array:
-    """Finite numbers, with NaN at gaps."""
-    values = cells.numbers(column)
+@dataclass(frozen=True)
+class Codes:
+    """What a table writes in place of a failed run's output."""
+
+    numbers: tuple[float, ...] = ()
+    #: Folded.
+    words: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(missing: Any) -> "Codes":
+        given = list(missing) if pd.api.types.is_list_like(missing) else [] if missing is None else [missing]
+        if not all(isinstance(code, str) or checks.is_number(code) for code in given):
+            raise TypeError(f"missing must be a number, a word or a list, such as [-1, 'FAIL'], not {missing!r:.200}.")
+        numbers = (cells.to_number(code) if isinstance(code, str) else float(code) for code in given)
+        words = (cells.fold(code) for code in given if isinstance(code, str))
+        return Codes(tuple(number for number in numbers if number is not None), tuple(words))
+
+
+def measurements(frame: pd.DataFrame, positions: Array, codes: Codes) -> tuple[Array, Array]:
+    """Some columns as finite numbers, with NaN at gaps and codes; and where the codes are. Both are (rows, columns)."""
+    kinds, dtypes = pd.factorize(frame.dtypes.to_numpy()[positions])
+    numeric = np.array([*map(pd.api.types.is_any_real_numeric_dtype, dtypes)], dtype=bool)[kinds]
+    # By columns, as pandas holds them.
+    values, coded = np.empty((len(positions), len(frame))), np.zeros((len(positions), len(frame)), bool)
+    values[numeric] = frame.iloc[:, positions[numeric]].to_numpy(dtype=float, na_value=np.nan).T
+    for j in np.flatnonzero(~numeric):
+        column = frame.iloc[:, positions[j]]
+        if codes.words:
+            coded[j] = [isinstance(cell, str) and cells.fold(cell) in codes.words for cell in column.tolist()]
+        values[j] = cells.numbers(column.mask(coded[j]), ", or if it marks a failed run, list it in missing=")
+    for code in codes.numbers:
+        # A solver in single precision writes -999.9 as -999.900024.
+        coded |= np.isclose(values, code, rtol=SINGLE_PRECISION * (code % 1 != 0 or abs(code) > 1e7), atol=0)
+    values[coded] = np.nan
     if np.isinf(values).any():
-        raise ValueError(
-            f"The value at {cells.place(column, np.isinf(values).argmax())} is infinite: correct it or leave it empty."
-        )
-    return values
-
-
-def deviations(column: pd.Series) -> Array:
-    values = measurements(column)
-    if (values < 0).any():
-        row = (values < 0).argmax()
-        raise ValueError(f"noise_std is {values[row]:g} at {cells.place(column, row)}, but it cannot be negative.")
-    return values
+        j, row = np.argwhere(np.isinf(values))[0]
+        place = cells.place(frame.iloc[:, positions[j]], row)
+        raise ValueError(f"The value at {place} is infinite: correct it, leave it empty, or list it in missing=.")
+    return values.T, coded.T
 
 
 def _refuse_gaps(column: pd.Series, gaps: Any) -> None:

@@ -1,7 +1,8 @@
 """A user's table as the fields of `Data`."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,33 +11,46 @@ import pandas as pd
 from mfbo import checks
 from mfbo.arrays import Array
 from mfbo.data import cells, columns
-from mfbo.data.layout import Layout, Sources, listed, mentioned
+from mfbo.data.columns import Codes
+from mfbo.data.layout import Layout, Sources, in_order, listed, mentioned
 from mfbo.fidelities import Fidelities, as_fidelities
 from mfbo.space import Integer, Real
 
 
-def frame_fields(
-    frame: pd.DataFrame,
-    inputs: Any,
-    outputs: Any,
-    fidelity: Any,
-    levels: Any,
-    target: Any,
-    categorical: Any,
-    noise_std: Any,
-    gradient: Any,
-) -> dict[str, Any]:
-    if not isinstance(frame, pd.DataFrame):
-        raise TypeError(f"frame must be a pandas DataFrame, not {type(frame).__name__}. For a file, use Data.from_csv.")
-    frame = frame[frame.notna().any(axis=1).to_numpy()]
-    names = listed("inputs", inputs)
+@dataclass(frozen=True)
+class Roles:
+    """What the user says that the columns hold. See `Data.from_frame`."""
+
+    inputs: Any = None
+    outputs: Any = None
+    fidelity: Any = None
+    levels: Any = None
+    target: Any = None
+    categorical: Any = ()
+    noise_std: Any = None
+    gradient: Any = None
+    missing: Any = None
+
+    @property
+    def expected(self) -> list[Any]:
+        """Names that tell the header from a title."""
+        by_level = self.levels if self.outputs is None and self.fidelity is None else None
+        return list(mentioned(self.inputs, self.outputs, self.fidelity, by_level))
+
+
+def frame_fields(frame: pd.DataFrame, roles: Roles, failed: Array | None = None) -> dict[str, Any]:
+    """`failed` marks the rows of a long table that are known to be failed runs."""
+    if not (filled := frame.notna().to_numpy().any(axis=1)).all():
+        frame = frame[filled]
+    fidelity, levels = roles.fidelity, roles.levels
+    names = [] if roles.inputs is None else listed("inputs", roles.inputs)
     if not names:
-        raise ValueError("inputs must name at least one column.")
-    declared = [checks.one_of("categorical", name, names) for name in listed("categorical", categorical)]
+        raise ValueError(f"inputs must name at least one column, of {list(frame.columns)!r:.600}.")
+    declared = [checks.one_of("categorical", name, names) for name in listed("categorical", roles.categorical)]
     found = [cells.find_column(frame, name, "inputs") for name in names]
-    level, labels, continuum = _levels(frame, fidelity, levels, target)
+    level, labels, continuum = _levels(frame, fidelity, levels, roles.target)
     wide = fidelity is None and (len(labels) > 1 or isinstance(levels, Mapping))
-    layout = Layout.by_level(list(frame.columns), outputs, levels) if wide else Layout.long(outputs)
+    layout = Layout.by_level(list(frame.columns), roles.outputs, levels) if wide else Layout.long(roles.outputs)
     _refuse_shared(frame, names, layout, fidelity)
     if frame.empty:
         raise ValueError("The table has a header but no runs.")
@@ -44,36 +58,76 @@ def frame_fields(
         {str(name): columns.input_values(own, name in declared) for name, own in zip(names, found, strict=True)}
     )
 
-    def stacked(argument: str, each: Sequence[Sources], read: Callable = columns.measurements) -> Array:
-        """(rows, len(each)); a wide table's rows come once for each level."""
-        gap = np.full(len(frame), np.nan)
-        return np.column_stack(
-            [
-                np.concatenate(
-                    [gap if name is None else read(cells.find_column(frame, name, argument)) for name in own]
-                )
-                for own in each
-            ]
-        )
-
-    y = stacked("outputs", list(layout.outputs.values()))
-    answered = ~np.isnan(y).all(axis=1)
-    _warn_unanswered(frame.index[~answered.reshape(-1, len(frame)).any(axis=0)], wide)
-    kept = np.flatnonzero(answered | (not wide))
+    y, coded = _outputs(frame, layout, roles.missing)
+    if failed is not None:
+        coded[failed[filled]], y[failed[filled]] = True, np.nan
+    # In a wide table an empty cell is a run that was not made, and a code is one that failed.
+    made = (~np.isnan(y) | coded).any(axis=1)
+    _warn_unanswered(frame.index[~made.reshape(-1, len(frame)).any(axis=0)], wide)
+    kept = np.flatnonzero(made | (not wide))
     if not len(kept):
         raise ValueError("The table has no value in any of its output columns.")
-    slopes = [] if gradient is None else [stacked("gradient", own) for own in layout.gradient(gradient, names)]
+    noise_std = None if roles.noise_std is None else _deviations(frame, layout.noise(roles.noise_std), coded)
+    gradient = None if roles.gradient is None else _slopes(frame, layout.gradient(roles.gradient, names), coded)
     return {
         "inputs": table.iloc[kept % len(frame)].reset_index(drop=True),
-        "outputs": pd.DataFrame(y[kept], columns=list(layout.outputs)),
+        "outputs": pd.DataFrame(y[kept] if wide else y, columns=list(layout.outputs), copy=False),
         "level": kept // len(frame) if wide else level,
         "levels": labels,
-        "noise_std": None
-        if noise_std is None
-        else stacked("noise_std", layout.noise(noise_std), columns.deviations)[kept],
-        "gradient": np.stack(slopes, axis=-1)[kept] if slopes else None,
+        "noise_std": None if noise_std is None else noise_std[kept],
+        "gradient": None if gradient is None else gradient[kept],
         "continuum": continuum,
     }
+
+
+def _stacked(frame: pd.DataFrame, argument: str, each: Sequence[Sources], codes: Codes) -> tuple[Array, Array]:
+    """As `columns.measurements`, with a column for each of `each`. A wide table's rows come once for each level."""
+    names = [name for own in zip(*each, strict=True) for name in own]
+    named = np.array([name is not None for name in names])
+    positions = cells.find_columns(frame, [name for name in names if name is not None], argument)
+    values, coded = np.full((len(names), len(frame)), np.nan), np.zeros((len(names), len(frame)), bool)
+    values[named], coded[named] = (array.T for array in columns.measurements(frame, positions, codes))
+    levels = len(each[0])
+    return np.hstack(np.split(values, levels)).T, np.hstack(np.split(coded, levels)).T
+
+
+def _outputs(frame: pd.DataFrame, layout: Layout, missing: Any) -> tuple[Array, Array]:
+    sources = list(layout.outputs.values())
+    if not isinstance(missing, Mapping):
+        return _stacked(frame, "outputs", sources, Codes.of(missing))
+    pairs = zip(sources, in_order("missing", missing, list(layout.outputs)), strict=True)
+    values, coded = zip(*(_stacked(frame, "outputs", [own], Codes.of(codes)) for own, codes in pairs), strict=True)
+    return np.hstack(values), np.hstack(coded)
+
+
+def _beside(frame: pd.DataFrame, argument: str, each: Sequence[Sources], coded: Array) -> Array:
+    """Numbers that go with outputs. Whatever stands beside a failure's code is passed over."""
+    if not coded.any():
+        return _stacked(frame, argument, each, Codes())[0]
+    found = []
+    for own, failed in zip(each, coded.T, strict=True):
+        blocks = np.full((len(own), len(frame)), np.nan)
+        for block, name, rows in zip(blocks, own, ~failed.reshape(blocks.shape), strict=True):
+            if name is not None:
+                column = cells.find_column(frame, name, argument)[rows].to_frame()
+                block[rows] = columns.measurements(column, np.array([0]), Codes())[0][:, 0]
+        found.append(blocks.ravel())
+    return np.column_stack(found)
+
+
+def _deviations(frame: pd.DataFrame, each: Sequence[Sources], coded: Array) -> Array:
+    values = _beside(frame, "noise_std", each, coded)
+    if (values < 0).any():
+        run, output = np.argwhere(values < 0)[0]
+        level, row = divmod(run, len(frame))
+        place = cells.place(cells.find_column(frame, each[output][level]), row)
+        raise ValueError(f"noise_std is {values[run, output]:g} at {place}, but it cannot be negative.")
+    return values
+
+
+def _slopes(frame: pd.DataFrame, each: list[list[Sources]], coded: Array) -> Array:
+    """(runs, inputs, outputs)"""
+    return np.stack([_beside(frame, "gradient", own, coded) for own in zip(*each, strict=True)], axis=1)
 
 
 def _levels(frame: pd.DataFrame, fidelity: Any, levels: Any, target: Any) -> tuple[Array, tuple, Fidelities | None]:
@@ -108,16 +162,18 @@ def _levels(frame: pd.DataFrame, fidelity: Any, levels: Any, target: Any) -> tup
 
 
 def _refuse_shared(frame: pd.DataFrame, inputs: list[Any], layout: Layout, fidelity: Any) -> None:
-    roles: dict[Any, str] = {}
-    for argument, names in (("inputs", inputs), ("outputs", layout.outputs), ("fidelity", fidelity)):
-        for name in mentioned(names):
-            if (column := cells.find_column(frame, name, argument).name) in roles:
-                raise ValueError(f"The column {column!r} is named in {roles[column]} and in {argument}: name it once.")
-            roles[column] = argument
+    uses: dict[int, str] = {}
+    outputs = [name for own in layout.outputs.values() for name in own if name is not None]
+    for argument, names in (("inputs", inputs), ("outputs", outputs), ("fidelity", [*mentioned(fidelity)])):
+        for position in cells.find_columns(frame, names, argument).tolist():
+            if position in uses:
+                column = frame.columns[position]
+                raise ValueError(f"The column {column!r} is named in {uses[position]} and in {argument}: name it once.")
+            uses[position] = argument
 
 
 def _warn_unanswered(rows: pd.Index, wide: bool) -> None:
     if len(rows):
         shown = ", ".join(map(str, rows[:10])) + (f" and {len(rows) - 10} more" if len(rows) > 10 else "")
         fate = "left out" if wide else "kept as failed runs, which emulators do not learn from"
-        warnings.warn(f"Rows without any output are {fate}: row {shown}.", stacklevel=4)
+        warnings.warn(f"Rows without any output are {fate}: row {shown}.", stacklevel=5)

@@ -1,5 +1,6 @@
 """Which column of a user's table holds what, in long form (a fidelity column) or wide form (a column per level)."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,7 +30,9 @@ def listed(argument: str, names: Any) -> list[Any]:
 def mentioned(*arguments: Any) -> Iterator[Any]:
     """Every name inside some arguments, however nested."""
     for argument in arguments:
-        if isinstance(argument, Mapping):
+        if isinstance(argument, str):
+            yield argument
+        elif isinstance(argument, Mapping):
             yield from mentioned(*argument.values())
         elif pd.api.types.is_list_like(argument):
             yield from mentioned(*argument)
@@ -37,10 +40,10 @@ def mentioned(*arguments: Any) -> Iterator[Any]:
             yield argument
 
 
-def _in_order(argument: str, given: Any, keys: Sequence[Any]) -> list[Any]:
+def in_order(argument: str, given: Any, keys: Sequence[Any]) -> list[Any]:
     """An entry for each of `keys`, from a list of them all or a dict of some."""
     if isinstance(given, Mapping):
-        for key in given:
+        for key in given.keys() - set(keys):
             checks.one_of(f"{argument}'s key", key, keys)
         return [given.get(key) for key in keys]
     entries = [given] if isinstance(given, str) or not hasattr(given, "__len__") else list(given)
@@ -65,12 +68,15 @@ class Layout:
     def by_level(header: Sequence[Any], outputs: Any, levels: Any) -> "Layout":
         labels = tuple(listed("levels", levels))
         if isinstance(outputs, Mapping):
-            return Layout({str(name): _in_order("outputs", own, labels) for name, own in outputs.items()}, labels)
+            return Layout({str(name): in_order("outputs", own, labels) for name, own in outputs.items()}, labels)
         names = [SINGLE_OUTPUT] if outputs is None else listed("outputs", outputs)
         if isinstance(levels, Mapping):
-            columns = [_in_order("levels", own, names) for own in levels.values()]
+            columns = [in_order("levels", own, names) for own in levels.values()]
             return Layout({str(name): [own[j] for own in columns] for j, name in enumerate(names)}, labels)
-        joined = {str(name): [_joined(header, name, label) for label in labels] for name in names}
+        spellings = defaultdict(list)
+        for name in header:
+            spellings[cells.fold(name)].append(name)
+        joined = {str(name): [_joined(spellings, name, label) for label in labels] for name in names}
         if names and all(None not in sources for sources in joined.values()):
             return Layout(joined, labels)
         if len(names) == 1 and all(cells.matches(label, header) for label in labels):
@@ -89,29 +95,29 @@ class Layout:
     def _sources(self, argument: str, given: Any) -> Sources:
         if given is None:
             return [None] * max(len(self.wide), 1)
-        return _in_order(argument, given, self.wide) if self.wide else [given]
+        return in_order(argument, given, self.wide) if self.wide else [given]
 
     def _per_output(self, argument: str, given: Any) -> list[Any]:
         names = list(self.outputs)
         if len(names) == 1 and not (isinstance(given, Mapping) and list(given) == names):
             return [given]
-        return [None] * len(names) if given is None else _in_order(argument, given, names)
+        return [None] * len(names) if given is None else in_order(argument, given, names)
 
     def noise(self, given: Any) -> list[Sources]:
         """For each output."""
-        each = self._per_output("noise_std", given) if self.wide else _in_order("noise_std", given, list(self.outputs))
+        each = self._per_output("noise_std", given) if self.wide else in_order("noise_std", given, list(self.outputs))
         return [self._sources("noise_std", own) for own in each]
 
     def gradient(self, given: Any, inputs: Sequence[Any]) -> list[list[Sources]]:
         """For each output and input."""
         return [
-            [self._sources("gradient", source) for source in _in_order("gradient", {} if own is None else own, inputs)]
+            [self._sources("gradient", source) for source in in_order("gradient", {} if own is None else own, inputs)]
             for own in self._per_output("gradient", given)
         ]
 
 
-def _joined(header: Sequence[Any], output: Any, level: Any) -> Any:
-    """The one column named after both, such as lift_rans or RANS lift."""
+def _joined(spellings: Mapping[str, list[Any]], output: Any, level: Any) -> Any:
+    """The one column named after both, such as lift_rans or RANS lift, among columns by their folded names."""
     forms = {cells.fold(f"{a}{gap}{b}") for a, b in ((output, level), (level, output)) for gap in "_ -."}
-    found = [name for name in header if cells.fold(name) in forms]
+    found = [name for form in forms for name in spellings.get(form, ())]
     return found[0] if len(found) == 1 else None

@@ -4,26 +4,33 @@ import csv
 import io
 import os
 import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from mfbo import checks
-from mfbo.data.cells import AMBIGUOUS, NUMBERS, Ambiguous, decimal_marks, fold, matches, spells_number, to_number
+from mfbo.data.cells import NUMBERS, fold, spells_number
+from mfbo.data.grid import (
+    HEAD,
+    Row,
+    as_table,
+    has_number,
+    header_signs,
+    is_comment,
+    refuse_headless,
+    uneven,
+    without_titles,
+)
 
 MOST_CHARACTERS = 2**27
 #: In order of preference. A space stands for any run of blanks.
 DELIMITERS = ("\t", ";", ",", "|", " ")
-#: The delimiter and the header are judged from this many rows.
-HEAD = 200
-
-Row = tuple[int, list[str]]
+#: The delimiter and the header are judged from about this much of a file.
+HEAD_CHARACTERS = 2**20
 
 
 def read_table(
@@ -31,6 +38,7 @@ def read_table(
     expected: Sequence[Any] = (),
     *,
     text: Sequence[Any] = (),
+    names: list[str] | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8-sig",
@@ -43,46 +51,41 @@ def read_table(
     Parameters
     ----------
     expected
-        Names that the header should hold, which tell it from any title above it. Their absence is no error here.
+        Names that the header should hold, which tell it from any title above it. It need not hold them all.
     text
         Columns to leave as text, such as codes with leading zeros.
+    names
+        Of all the columns, in a file without a header.
     delimiter, decimal
         By default, what the file shows.
     """
     if delimiter is not None and (not isinstance(delimiter, str) or len(delimiter) != 1):
         raise ValueError(f"delimiter must be one character, such as ';', not {delimiter!r}.")
     checks.one_of("decimal", decimal, (None, *NUMBERS))
-    content = _content(path, encoding)
-    layouts = [_layout(content, mark, expected) for mark in ([delimiter] if delimiter else DELIMITERS)]
-    score, delimiter, start = max(layouts, key=lambda layout: layout[0])
-    if not score:
-        raise ValueError("The file has no header: its table must begin with a row of column names.")
-    (_, names), *rows = islice(_rows(content, delimiter), start, None)
-    if hidden := [line for line, cells in rows if _is_comment(cells) and len(cells) >= len(names) > 1]:
-        warnings.warn(f"Rows that begin with # are comments, and are left out: {hidden!r:.200}.", stacklevel=3)
+    content, marks = _content(path, encoding), [delimiter] if delimiter else DELIMITERS
+    if names is None:
+        delimiter, names, rows = _under_header(content, marks, expected)
+    else:
+        width = len(names)
+        delimiter = max(marks, key=lambda mark: _fitting_rows(content, mark, width))
+        rows = without_titles(list(_rows(content, delimiter)), names)
+    for line, cells in rows if delimiter == " " else ():
+        # Among aligned columns, nothing shows which cell is the empty one.
+        if len(cells) < len(names) and not is_comment(cells):
+            raise uneven(line, cells, len(names))
+    return as_table(rows, names, text, decimal, point_is_usual=delimiter != ";")
+
+
+def _under_header(content: str, marks: Sequence[str], expected: Sequence[Any]) -> tuple[str, list[str], list[Row]]:
+    """The delimiter, the header's names, and the rows below it."""
+    wanted = set(map(fold, expected))
+    score, delimiter, start = max((_layout(content, mark, wanted) for mark in marks), key=lambda layout: layout[0])
+    rows = islice(_rows(content, delimiter), start, None)
+    header = next(rows)[1] if score else []
+    names = header and _names(header, delimiter)
+    refuse_headless(names if score and score[0] else header, expected)
     # Files joined end to end repeat their header.
-    rows = [row for row in rows if row[1] != names and not _is_comment(row[1])]
-    names = _names(names, delimiter)
-    width = len(names)
-    if width * len(rows) > MOST_CHARACTERS:
-        raise ValueError(f"The table has more than {MOST_CHARACTERS:,} cells: keep only the columns that are used.")
-    for line, cells in rows:
-        if any(cells[width:]) or (delimiter == " " and len(cells) < width):
-            raise ValueError(
-                f"The row {line} has {len(cells)} cells but the header names {width} columns: {cells!r:.200}. "
-                "Give each column a name, and quote any cell that holds the delimiter."
-            )
-        cells.extend([""] * (width - len(cells)))
-    columns = [[cells[j] for _, cells in rows] for j in range(width)]
-    kept = {j for name in text for j in matches(name, names)}
-    shown = [set() if decimal or j in kept else decimal_marks(column) for j, column in enumerate(columns)]
-    usual = {decimal} if decimal else set().union(*shown)
-    converted = {
-        j: _text(column) if j in kept else _converted(column, shown[j] or usual, delimiter)
-        for j, column in enumerate(columns)
-    }
-    lines = pd.Index([line for line, _ in rows], name="line", dtype=int)
-    return pd.DataFrame(converted, index=lines).set_axis(names, axis=1)
+    return delimiter, names, [row for row in rows if row[1] != header]
 
 
 def _content(path: Any, encoding: str) -> str:
@@ -97,7 +100,7 @@ def _content(path: Any, encoding: str) -> str:
     except (UnicodeError, LookupError) as error:
         raise ValueError(
             f"The file is not text in the encoding {encoding!r} ({error}). Save it as CSV UTF-8, or name its encoding, "
-            'such as encoding="cp1252" or encoding="utf-16".'
+            'such as encoding="cp1252" or encoding="utf-16". For a workbook, use Data.from_excel.'
         ) from None
     if len(content) > MOST_CHARACTERS:
         raise ValueError(f"The file has more than {MOST_CHARACTERS:,} characters: keep only the columns that are used.")
@@ -127,10 +130,6 @@ def _swallows(cell: str, delimiter: str, width: int) -> bool:
     return any(len(parts) >= max(width, 2) and any(map(spells_number, parts)) for parts in later)
 
 
-def _is_comment(cells: list[str]) -> bool:
-    return cells[0] == "#" or cells[0].startswith("# ")
-
-
 def _names(cells: list[str], delimiter: str) -> list[str]:
     """NumPy and many solvers write their header as a comment."""
     if cells[0] == "#" and delimiter == " ":
@@ -138,23 +137,28 @@ def _names(cells: list[str], delimiter: str) -> list[str]:
     return [cells[0].removeprefix("# "), *cells[1:]]
 
 
-def _layout(content: str, delimiter: str, expected: Sequence[Any]) -> tuple[tuple[Any, ...], str, int]:
-    """How well the delimiter suits the file, itself, and the position of the header among the rows."""
-    rows = []
+def _head(content: str, delimiter: str) -> list[list[str]]:
+    """The first rows, which are whole however wide the table is."""
+    end = content.find("\n", HEAD_CHARACTERS)
+    rows, head = [], content[: end if end > 0 else HEAD_CHARACTERS]
     try:
-        for _, cells in islice(_rows(content[: 2**20], delimiter), HEAD):
+        for _, cells in islice(_rows(head, delimiter), HEAD):
             rows.append(cells)
     except ValueError:
         pass  # It is reported if this delimiter is chosen.
+    return rows
+
+
+def _layout(content: str, delimiter: str, wanted: set[str]) -> tuple[tuple[Any, ...], str, int]:
+    """How well the delimiter suits the file, itself, and the position of the header among the rows."""
     best: tuple[Any, ...] = ()
-    wanted, start = {fold(name) for name in expected}, 0
+    rows, start = _head(content, delimiter), 0
     stronger = list(takewhile(delimiter.__ne__, DELIMITERS[:-1]))
     widths = Counter(len(cells) for cells in rows)
     for position, cells in enumerate(rows):
         widths[len(cells)] -= 1
         names = [name for name in _names(cells, delimiter) if name]
-        found = len(wanted.intersection(map(fold, names))) if wanted else 0
-        words = sum(not spells_number(name) for name in names[:50])
+        found, words = header_signs(names, wanted)
         fitting = widths[len(_names(cells, delimiter))] / max(len(rows) - position - 1, 1)
         # Names that hold another delimiter are a sign of the wrong one, as is a header wider than its rows.
         whole = not any(mark in name for name in names for mark in stronger)
@@ -164,32 +168,7 @@ def _layout(content: str, delimiter: str, expected: Sequence[Any]) -> tuple[tupl
     return best, delimiter, start
 
 
-def _text(column: list[str]) -> Any:
-    return np.array([cell or np.nan for cell in column], dtype=object)
-
-
-def _converted(column: list[str], marks: set[str], delimiter: str) -> Any:
-    """`marks` are the decimal marks that this column shows, or failing that, the file."""
-    unsure = len(marks) > 1 or (not marks and (delimiter == ";" or any("," in cell for cell in column)))
-    mark = "," if marks == {","} else "."
-    joined = "".join(column)
-    if not unsure and "_" not in joined and (mark == "." or "." not in joined):
-        try:
-            return np.array(column if mark == "." else [cell.replace(",", ".") for cell in column], dtype=float)
-        except ValueError:
-            pass  # It has gaps or text.
-    values: dict[str, Any] = {}
-    for cell in set(column):
-        number = to_number(cell, mark)
-        if number is None and len(marks) > 1:
-            number = to_number(cell, ",")
-        values[cell] = Ambiguous(cell) if unsure and AMBIGUOUS.fullmatch(cell) else cell if number is None else number
-    if all(isinstance(value, float) for value in values.values()) and (set(values) <= {""} or not _all_gaps(values)):
-        return np.array([values[cell] for cell in column])
-    return _text(column) if _all_gaps(values) else np.array([values[cell] for cell in column], dtype=object)
-
-
-def _all_gaps(values: dict[str, Any]) -> bool:
-    return not any(
-        isinstance(value, Ambiguous) or (isinstance(value, float) and value == value) for value in values.values()
-    )
+def _fitting_rows(content: str, delimiter: str, width: int) -> tuple[int, int]:
+    """How well the delimiter suits a file without a header: its rows of numbers with so many cells, and with any."""
+    rows = [cells for cells in _head(content, delimiter) if has_number(cells)]
+    return sum(len(cells) >= width and not any(cells[width:]) for cells in rows), len(rows)

@@ -1,7 +1,8 @@
 """Runs at several levels, as one table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,17 @@ import pandas as pd
 from mfbo import checks
 from mfbo.arrays import Array
 from mfbo.data import cells, columns
-from mfbo.data.frames import frame_fields
-from mfbo.data.layout import listed, mentioned
+from mfbo.data.frames import Roles, frame_fields
+from mfbo.data.histories import History
 from mfbo.data.matrices import array_fields
 from mfbo.data.reading import read_table
+from mfbo.data.sources import gather
+from mfbo.data.workbooks import read_sheet
 from mfbo.fidelities import Fidelities
 from mfbo.records import Evaluation, Failure, Request
 from mfbo.space import Categorical, Space
+
+MOST_SHOWN = 30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,8 +50,9 @@ class Data:
     def __repr__(self) -> str:
         counts = dict(zip(self.levels, np.bincount(self.level, minlength=len(self.levels)).tolist(), strict=True))
         failed = int(self.outputs.isna().all(axis=1).sum())
+        outputs = list(self.outputs) if (width := self.outputs.shape[1]) <= MOST_SHOWN else f"<{width:,} columns>"
         return (
-            f"Data(inputs={list(self.inputs)}, outputs={list(self.outputs)}, "
+            f"Data(inputs={list(self.inputs)}, outputs={outputs}, "
             f"runs={len(self) if self.continuum else counts}{f', failed={failed}' if failed else ''})"
         )
 
@@ -77,7 +83,7 @@ class Data:
     @staticmethod
     def from_frame(
         frame: pd.DataFrame,
-        inputs: Any,
+        inputs: Any = None,
         outputs: Any = None,
         fidelity: Any = None,
         levels: Any = None,
@@ -86,11 +92,14 @@ class Data:
         categorical: Any = (),
         noise_std: Any = None,
         gradient: Any = None,
+        missing: Any = None,
     ) -> "Data":
         """Runs from a table. Names are matched whatever their letter case and stray spaces.
 
         Parameters
         ----------
+        frame
+            A result's `history` needs no other argument.
         inputs
             Columns of numbers, or of text, which become categories.
         outputs
@@ -109,13 +118,24 @@ class Data:
         gradient
             The columns of derivatives, as a list or a dict by input; a dict of those by output for several outputs.
             In a wide table, each column here and in `noise_std` becomes a list or a dict by level.
+        missing
+            What stands in an output's cell when the run failed, such as -1 or `[-999, "diverged"]`; or a dict of
+            those by output.
+
+        Returns
+        -------
+        Data
         """
-        return Data(**frame_fields(frame, inputs, outputs, fidelity, levels, target, categorical, noise_std, gradient))
+        if not isinstance(frame, pd.DataFrame):
+            kind = type(frame).__name__
+            raise TypeError(f"frame must be a pandas DataFrame, not {kind}. For a file, use Data.from_csv.")
+        roles = Roles(inputs, outputs, fidelity, levels, target, categorical, noise_std, gradient, missing)
+        return _from_table(frame, roles)
 
     @staticmethod
     def from_csv(
         path: Any,
-        inputs: Any,
+        inputs: Any = None,
         outputs: Any = None,
         fidelity: Any = None,
         levels: Any = None,
@@ -124,15 +144,66 @@ class Data:
         categorical: Any = (),
         noise_std: Any = None,
         gradient: Any = None,
+        missing: Any = None,
+        names: Any = None,
         delimiter: str | None = None,
         decimal: str | None = None,
         encoding: str = "utf-8-sig",
     ) -> "Data":
-        """As `from_frame`, from delimited text. The delimiter, decimal mark and header are those the file shows."""
-        expected = list(mentioned(inputs, outputs, fidelity, levels if outputs is None else None))
-        text = listed("categorical", categorical)
-        frame = read_table(path, expected, text=text, delimiter=delimiter, decimal=decimal, encoding=encoding)
-        return Data(**frame_fields(frame, inputs, outputs, fidelity, levels, target, categorical, noise_std, gradient))
+        """As `from_frame`, from delimited text.
+
+        Parameters
+        ----------
+        path
+            A file, or a dict of files by level, cheapest first. What `mfbo export` wrote needs no other argument to
+            start a study from.
+        names
+            For a file without a header, the names of all its columns; a dict of such lists by level if they differ.
+        delimiter, decimal
+            By default, those that the file shows.
+        encoding
+            By default UTF-8.
+
+        Returns
+        -------
+        Data
+        """
+        roles = Roles(inputs, outputs, fidelity, levels, target, categorical, noise_std, gradient, missing)
+        read = partial(read_table, delimiter=delimiter, decimal=decimal, encoding=encoding)
+        return _from_table(*gather(read, roles, path=path, names=names))
+
+    @staticmethod
+    def from_excel(
+        path: Any,
+        inputs: Any = None,
+        outputs: Any = None,
+        fidelity: Any = None,
+        levels: Any = None,
+        *,
+        target: Any = None,
+        categorical: Any = (),
+        noise_std: Any = None,
+        gradient: Any = None,
+        missing: Any = None,
+        names: Any = None,
+        sheet: str | int | Mapping[Any, str | int] | None = None,
+        decimal: str | None = None,
+    ) -> "Data":
+        """As `from_csv`, from a workbook: .xlsx, .xlsm, .xlsb, .xls or .ods.
+
+        Parameters
+        ----------
+        sheet
+            A name, a position from 0, or a dict of those by level. By default, the one sheet that has the columns.
+        decimal
+            For numbers that are stored as text.
+
+        Returns
+        -------
+        Data
+        """
+        roles = Roles(inputs, outputs, fidelity, levels, target, categorical, noise_std, gradient, missing)
+        return _from_table(*gather(partial(read_sheet, decimal=decimal), roles, path=path, names=names, sheet=sheet))
 
     def evaluations(self, space: Space, fidelities: Fidelities) -> list[Evaluation]:
         """Its runs as free evaluations with negative ids, a block per level."""
@@ -141,6 +212,7 @@ class Data:
             values = space.parse(self._spelled(space, order))
         except ValueError as error:
             raise ValueError(f"data does not match the space. {error}") from None
+        names = tuple(map(str, self.outputs.columns.tolist()))
         outputs, blocks = self.outputs.to_numpy(dtype=float), []
         for position, level in enumerate(self._levels_in(fidelities)):
             if (rows := self.level == position).any():
@@ -159,7 +231,7 @@ class Data:
                 blocks.append(
                     Evaluation(
                         request,
-                        tuple(map(str, self.outputs)),
+                        names,
                         outputs[rows],
                         0.0,
                         ok,
@@ -225,3 +297,35 @@ class Data:
                 f"data has a level {label!r} that the simulator lacks. {checks.choices(label, fidelities.labels)}"
             )
         return found.tolist()
+
+
+class ExportedRuns(Data):
+    """An export that leaves something to the study that it is given to: its inputs, or the order of its levels."""
+
+    _history: History
+    _roles: Roles
+
+    def __init__(self, history: History, roles: Roles) -> None:
+        vars(self).update(_history=history, _roles=roles)
+
+    def __len__(self) -> int:
+        return len(self._history.frame)
+
+    def __repr__(self) -> str:
+        return f"Data(exported runs={len(self)})"
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("inputs", "outputs", "level", "levels"):
+            raise AttributeError(name)
+        raise ValueError(self._history.lacking(self._roles))
+
+    def evaluations(self, space: Space, fidelities: Fidelities) -> list[Evaluation]:
+        history = self._history
+        return Data(**history.fields(history.within(self._roles, space, fidelities))).evaluations(space, fidelities)
+
+
+def _from_table(frame: pd.DataFrame, roles: Roles) -> Data:
+    if (history := History.of(frame, roles)) is None:
+        return Data(**frame_fields(frame, roles))
+    roles = history.completed(roles)
+    return ExportedRuns(history, roles) if history.lacking(roles) else Data(**history.fields(roles))
