@@ -1,5 +1,6 @@
 """A fitted model that speaks in the user's inputs, outputs and fidelities."""
 
+import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from scipy import special
 
 from mfbo import checks, models
 from mfbo.arrays import Array, stream
+from mfbo.emulator.export import export
 from mfbo.emulator.fitted import Fitted
 from mfbo.emulator.quiver import plot_field
 from mfbo.emulator.saving import save
@@ -210,6 +212,25 @@ class Emulator(Fitted):
     def save(self, path: Any) -> None:
         """Write it, with its runs, to one file that `mfbo.load` reads."""
         save(self, path)
+
+    def export(self, path: str | os.PathLike, *, fidelity: Any = None, tolerance: float = 0.01) -> float:
+        """Write its mean as an ONNX model, whose input is (n, d) doubles in the user's units. Needs the `onnx` extra.
+
+        Parameters
+        ----------
+        path
+            The file. It replaces nothing but another ONNX model.
+        fidelity
+            The level, by default the target.
+        tolerance
+            Nothing is written if the file differs from `predict` by more than this share of an output's range.
+
+        Returns
+        -------
+        float
+            The largest difference that was found, as such a share.
+        """
+        return export(self, path, fidelity, tolerance)
 
 
 def _gaussian_quantiles(mean: Array, std: Array, probabilities: Array) -> Array:

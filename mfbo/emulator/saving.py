@@ -6,18 +6,16 @@ model's code has changed, the model is fitted again to the file's runs, and the 
 
 import json
 import os
-import secrets
-import shutil
 import zipfile
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mfbo import models
 from mfbo.arrays import Array, stream
+from mfbo.emulator.files import as_file_path, replacing
 from mfbo.emulator.fitted import Fitted
 from mfbo.fidelities import fidelities_from_description
 from mfbo.gp.training import Training, numbered
@@ -29,6 +27,7 @@ from mfbo.threads import threads_for
 
 FORMAT = "mfbo emulator"
 VERSION = 1
+EXAMPLE = "wing.mfbo"
 MOST_BYTES = 2**31
 TRAINING_ARRAYS = ("x", "levels", "y", "noise_std", "gradient")
 PROBES = 8
@@ -50,19 +49,9 @@ class SavedSpace(Space):
 
 def save(emulator: Fitted, path: str | os.PathLike) -> None:
     """Write the file whole or not at all, and only if it will load. It replaces nothing but an emulator."""
-    destination, contents = _path(path).resolve(), _contents(emulator)
-    if not destination.parent.is_dir():
-        raise FileNotFoundError(f"path={str(path)!r} is in a folder that does not exist: create it first.")
-    if destination.exists() and not destination.is_file():
-        raise ValueError(f"path={str(path)!r} is not a file: give a file's name, such as 'wing.mfbo'.")
-    partial = destination.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        with partial.open("xb") as file:
-            if destination.exists():
-                shutil.copymode(destination, partial)
-            np.savez(file, allow_pickle=False, **contents)
-            file.flush()
-            os.fsync(file.fileno())
+    with replacing(path, "a saved emulator", EXAMPLE, _read) as partial:
+        with partial.open("wb") as file:
+            np.savez(file, allow_pickle=False, **_contents(emulator))
         try:
             SavedEmulator(partial, None if _is_ours(emulator.model) else emulator.model).restored()
         except ValueError as error:
@@ -70,21 +59,13 @@ def save(emulator: Fitted, path: str | os.PathLike) -> None:
                 f"{emulator.model!r} cannot be rebuilt from its settings, so nothing was saved: "
                 f"{error.__cause__ or error}"
             ) from error
-        if not _is_replaceable(destination):
-            raise ValueError(
-                f"path={str(path)!r} exists and is not a saved emulator. It may hold runs, as a store or a table does, "
-                "so it is left as it is: give another name, such as 'wing.mfbo'."
-            )
-        partial.replace(destination)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 class SavedEmulator:
     """A file's model and runs, checked. They outlast the form of what the model learnt."""
 
     def __init__(self, path: str | os.PathLike, model: Model | None) -> None:
-        with _path(path).open("rb") as file:
+        with as_file_path(path, EXAMPLE).open("rb") as file:
             try:
                 header, arrays = _read(file)
             # The archive's readers raise many kinds of error for damage.
@@ -126,24 +107,6 @@ class SavedEmulator:
 
     def _emulator(self, fit: Fit) -> Fitted:
         return Fitted(self.model, fit, self.training, self.runs, self.outputs)
-
-
-def _is_replaceable(path: Path) -> bool:
-    """Whether nothing is there, or only an earlier emulator."""
-    if not path.exists() or not path.stat().st_size:
-        return True
-    with path.open("rb") as file:
-        try:
-            _read(file)
-        except Exception:
-            return False
-    return True
-
-
-def _path(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"path must be a file's path, such as 'wing.mfbo', not {path!r}.")
-    return Path(path).expanduser()
 
 
 def _is_ours(model: Model) -> bool:
