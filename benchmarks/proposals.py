@@ -18,6 +18,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,7 @@ from benchmarks.optimisation.problems.functions import HARTMANN_DEPTHS, hartmann
 from benchmarks.optimisation.problems.standard import PROBLEMS
 from benchmarks.optimisation.references import complete_references
 from benchmarks.optimisation.trial import Finished, Trial
+from mfbo.tasks.optimize import heuristics
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -139,6 +141,8 @@ def pool(arguments: argparse.Namespace) -> None:
         if result.fun == values.HF.min():
             raise StopIteration
 
+    if arguments.no_shortlist:
+        mock.patch.object(heuristics, "shortlist", return_value=None).start()
     costs = []
     for seed in range(arguments.seeds):
         candidates = mfbo.Pool(table.drop(columns=["LF", "HF", *arguments.drop]).sample(frac=1, random_state=seed))
@@ -156,5 +160,6 @@ if __name__ == "__main__":
     parser.add_argument("--drop", nargs="*", default=[], help="a pool's columns that are not features")
     parser.add_argument("--cheap-cost", type=float, default=0.1)
     parser.add_argument("--maximize", action="store_true")
+    parser.add_argument("--no-shortlist", action="store_true", help="switch that heuristic off")
     parsed = parser.parse_args()
     tables[parsed.table](parsed)

@@ -3,7 +3,8 @@
     python -m benchmarks.optimisation.ablation [HEURISTIC ...] [--seeds 100 101 ...] [--problems NAME ...]
 
 The problems are the standard set and those of `benchmarks.design`, less those where a heuristic cannot apply. Each
-pair of trials shares its seed. A heuristic earns its place if the 95% interval of its ratio lies above 1.
+pair of trials shares its seed. A heuristic earns its place if the 95% interval of its ratio lies above 1. The shortlist
+needs a table of candidates: `python -m benchmarks.proposals pool FILE --no-shortlist`.
 """
 
 import argparse
@@ -30,9 +31,7 @@ PROBLEMS = {problem.name: (problem, optimisation) for problem in standard.PROBLE
 }
 #: By name: what stands in for it when it is off, and the problems where it can apply.
 SWITCHES: dict[str, tuple[Callable, Callable[[Problem], bool]]] = {
-    "larger_start": (lambda *_: 1.0, lambda problem: problem.objectives + problem.constraints > 1),
     "discount_bounds": (lambda *_: 0.0, lambda problem: True),
-    "discount_cheap_front": (lambda *_: 0.0, lambda problem: problem.objectives > 1),
     "restart": (lambda *_: None, lambda problem: problem.objectives == 1),
     "refine": (lambda *_: None, lambda problem: problem.objectives == 1),
 }

@@ -13,7 +13,7 @@ from mfbo.space import Pool
 from mfbo.tasks.optimize.constrained import ConstrainedAcquisition
 from mfbo.tasks.optimize.refinement import trust_region_step
 from mfbo.tasks.optimize.restarts import Restart
-from mfbo.tasks.optimize.step import Choice, Step, Weight
+from mfbo.tasks.optimize.step import Choice, Step
 from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
 
 #: The search has stalled when a target run's cost buys less than this share of the objective's spread.
@@ -38,11 +38,6 @@ def shortlist(surrogate: OptimizationSurrogate) -> float | None:
     return float(surrogate.means(surrogate.ranked[:4]).max())
 
 
-def larger_start(surrogate: OptimizationSurrogate) -> float:
-    """The starting design grows where there is more to learn: several outputs, or separate candidates."""
-    return 1.35 if len(surrogate.names) > 1 or surrogate.region.members is not None else 1.0
-
-
 def discount_bounds(surrogate: OptimizationSurrogate, values: Array, levels: Sequence[float]) -> Array | float:
     """A Gaussian process knows least at the bounds, so expected improvement visits them too often.
 
@@ -54,11 +49,6 @@ def discount_bounds(surrogate: OptimizationSurrogate, values: Array, levels: Seq
     edge = np.maximum(1 - np.minimum(unit, 1 - unit) / BOUND_MARGIN, 0)
     away = np.minimum(np.abs(unit - homes[:, None]).min(axis=0) / BOUND_AWAY, 1)
     return -BOUND_DISCOUNT * (edge**2 * away @ surrogate.region.smooth)[:, None]
-
-
-def discount_cheap_front(surrogate: OptimizationSurrogate, values: Array, levels: Sequence[float]) -> Array | float:
-    """Few of the points that cheap runs add to a predicted front will ever be verified, so they count a tenth."""
-    return np.less(levels, surrogate.target) * np.log(0.1) * (surrogate.objective_count > 1)
 
 
 def restart(step: Step, choice: Choice) -> Choice | None:
@@ -107,8 +97,7 @@ def refine(step: Step, choice: Choice) -> Choice | None:
 
 def choose(surrogate: OptimizationSurrogate, levels: Sequence[float], tolerance: float | None) -> Choice:
     """The default search's next run."""
-    weights: list[Weight] = [discount_bounds, discount_cheap_front]
-    step = Step(surrogate, levels, tolerance, weights)
+    step = Step(surrogate, levels, tolerance, [discount_bounds])
     gain = ConstrainedAcquisition(surrogate, ExpectedImprovement(), cheap_incumbent=shortlist(surrogate))
     best = step.search(gain, "search")
     restarting = restart(step, best)

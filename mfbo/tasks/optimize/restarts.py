@@ -18,6 +18,7 @@ from mfbo.space import Pool
 from mfbo.tasks.costs import LevelGain
 from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
 
+#: The most basins that are followed at once.
 RIVALS = 3
 #: Points are in the same place within this distance, per root of the number of features.
 APART = 0.12

@@ -13,8 +13,8 @@ from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
 GRID = np.linspace(0.02, 0.98, 13)
 
 
-def surrogate_of(x, y, task=None, space=(0, 1), outputs=None):
-    task, data = task or mfbo.tasks.Minimize(), mfbo.Data.from_arrays([x], [y], outputs=outputs)
+def surrogate_of(x, y, space=(0, 1)):
+    task, data = mfbo.tasks.Minimize(), mfbo.Data.from_arrays([x], [y])
     study = mfbo.Loop(task, [space], [1], budget=10, data=data, seed=0).study
     return OptimizationSurrogate(study, task.goal, Region(study.space))
 
@@ -59,3 +59,9 @@ def test_a_users_acquisition_chooses_every_run_but_the_start_and_the_last(bowl):
     *chosen, last = history.query("run_origin != 'start'").itertuples()
     assert len(chosen) >= 4 and all(run.x0 > 0.999 and run.run_origin == "search" for run in chosen)
     assert (last.run_origin, last.run_fidelity) == ("confirm", "fine") and last.x0 < 0.9
+
+
+def test_among_candidates_a_cheap_run_competes_with_the_fourth_best():
+    x = np.arange(0.0, 20, 2)
+    assert heuristics.shortlist(surrogate_of(x, 3 * x, space=mfbo.Integer(0, 20))) == pytest.approx(18, rel=0.05)
+    assert heuristics.shortlist(surrogate_of(x, 3 * x, space=(0, 20))) is None
