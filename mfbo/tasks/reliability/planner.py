@@ -6,32 +6,25 @@ from typing import NamedTuple
 import numpy as np
 
 from mfbo import checks
-from mfbo.acquisition.excursion import ExcursionVariance
 from mfbo.estimators.rare import RAREST
 from mfbo.space import Pool
 from mfbo.space.copula import Copula, Correlations
 from mfbo.tasks.base import BUDGET_SPENT, EXHAUSTED, Proposal, Stop, Wait
+from mfbo.tasks.reliability.design import next_round
 from mfbo.tasks.reliability.estimate import LEVEL
 from mfbo.tasks.reliability.limits import Constraints
 from mfbo.tasks.reliability.region import WidenedRegion
 from mfbo.tasks.reliability.result import ReliabilityResult
 from mfbo.tasks.reliability.surrogate import ReliabilitySurrogate
-from mfbo.tasks.rounds import Candidates, PlannedRun, begin_round, queued
+from mfbo.tasks.rounds import begin_round, queued
 from mfbo.tasks.start import every_level, opening
 from mfbo.tasks.study import Study
 
 WITHIN_TOLERANCE = Stop("the tolerance was reached")
 #: The target keeps this share of what is spent: only its runs can show that a cheap level misleads.
 TARGET_SHARE = 0.4
-#: A level's share of new runs that ends a round, so that fits grow with the logarithm of the runs.
-GROWTH = 0.15
-#: The points at which the variance is lowered, and how many of them are candidates at each level.
-REFERENCE, CANDIDATES = 384, 160
-#: A model can be sure, and wrong, that a region is safe. So every other round is sceptical: it is planned as if the
-#: model's errors were this many times what it says.
-INFLATION = 3.0
 #: A tolerance is believed once sceptical rounds have added this share to the target's runs, and at least the fewest.
-CHECKS, FEWEST_CHECKS = 0.3, 3
+CHECKS, FEWEST_CHECKS = 0.25, 3
 #: Meanwhile the estimate may stray by this many times the tolerance, as the model that chooses runs is a rough one.
 LEEWAY = 1.5
 
@@ -76,6 +69,7 @@ class ReliabilityPlanner:
         made, steering = int(np.count_nonzero(surrogate.training.levels == surrogate.target)), surrogate.steering
         if (claim := self._claim(surrogate, made)) and self._borne_out(surrogate, claim, made):
             return Wait() if study.pending and study.can_wait else WITHIN_TOLERANCE
+        # A model can be sure, and wrong, that a region is safe. So every other round is sceptical.
         sceptical = bool(claim) or not surrogate.memory.get("sceptical", False)
         if not (runs := next_round(surrogate, sceptical, bool(claim) or surrogate.target_is_due(TARGET_SHARE))):
             return BUDGET_SPENT if study.fidelities.measured else EXHAUSTED
@@ -101,35 +95,6 @@ class ReliabilityPlanner:
             and self._allows(steering.half_width / LEEWAY, steering.probability)
             and self._allows(float(np.ptp(surrogate.interval(LEVEL))) / 2, surrogate.reported.probability)
         )
-
-
-def next_round(surrogate: ReliabilitySurrogate, sceptical: bool, target_first: bool) -> list[PlannedRun]:
-    """The runs that most lower the probability's variance per cost; none if none can be made."""
-    study, target, sample = surrogate.study, surrogate.target, surrogate.steering.sample
-    if sceptical:
-        sample = replace(sample, margins=replace(sample.margins, means=sample.margins.means / INFLATION))
-    rng = study.rng("plan", study.next_id)
-    rows, weights = sample.uncertain(REFERENCE, rng)
-    values = surrogate.copula.values(sample.points[rows])
-    if not (candidates := Candidates(surrogate, rng.permutation(values), surrogate.levels, CANDIDATES)):
-        return []
-    batch = ExcursionVariance(
-        surrogate.posteriors,
-        candidates.features,
-        candidates.levels,
-        study.space.features(values),
-        target,
-        sample.margins.at(rows),
-        weights,
-        surrogate.steering_event.nuggets,
-    )
-    runs, width = [], 1 / 3 if study.fidelities.continuous else 1
-    for run in candidates.greedily(batch, target if target_first else None):
-        runs.append(run)
-        added = sum(other.level // width == run.level // width for other in runs)
-        if added >= GROWTH * np.sum(surrogate.training.levels // width == run.level // width):
-            break
-    return runs
 
 
 def _check(study: Study) -> None:

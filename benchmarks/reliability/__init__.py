@@ -1,0 +1,1 @@
+"""Small failure probabilities, side by side with FORM plus importance sampling and with AK-MCS."""
