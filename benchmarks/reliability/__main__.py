@@ -30,7 +30,7 @@ def settling_cost(trace) -> float:
 
 
 def study(problem: Problem, levels: list, seed: int) -> list[float]:
-    """The cost, the error, whether the interval held, its half-width, and the mean and longest CPU time of a proposal."""
+    """The cost, the error, whether the interval held, its half-width, and the mean and longest time of a proposal."""
     task = mfbo.tasks.Reliability({"y": (0, None)}, correlations=problem.correlations)
     loop = mfbo.Loop(task, problem.inputs, [CHEAP_COST, 1][-len(levels) :], budget=problem.budget, seed=seed)
     trace, seconds, spent = [], [], 0.0
