@@ -57,9 +57,11 @@ def _survey(surrogate: ReliabilitySurrogate, values: Array, features: Array) -> 
     if cheapest == surrogate.target or not due or made >= surrogate.cheap_runs / 3:
         return []
     own, at_target = (_unexplained(surrogate, features, level) for level in (cheapest, surrogate.target))
-    if (own < RESOLVED * at_target).all() or not (candidates := Candidates(surrogate, values, [cheapest], CANDIDATES)):
+    returned = np.isfinite(surrogate.runs.outputs[surrogate.runs.levels == cheapest]).any(axis=0)
+    wanted = returned & (own >= RESOLVED * at_target)
+    if not wanted.any() or not (candidates := Candidates(surrogate, values, [cheapest], CANDIDATES)):
         return []
-    log_weights = -np.log(surrogate.moments(features, cheapest)[1].mean(axis=0) + TINY)
+    log_weights = np.where(wanted, -np.log(surrogate.moments(features, cheapest)[1].mean(axis=0) + TINY), -np.inf)
     batch = VarianceFall(surrogate.posteriors, candidates.features, candidates.levels, features, cheapest, log_weights)
     return _until_grown(surrogate, candidates.greedily(batch))
 

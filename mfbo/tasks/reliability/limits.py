@@ -1,12 +1,13 @@
 """What counts as failure: an output, or a formula of the outputs, beyond either of its limits."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from mfbo.arrays import Array
-from mfbo.formulas import BoundFormula, Formula, TextFormula, is_expression
+from mfbo.formulas import BoundFormula, Formula, MissingOutput, TextFormula, is_expression
 from mfbo.records import SINGLE_OUTPUT
 from mfbo.space import Space
 from mfbo.tasks.optimize.goal import Goal
@@ -67,6 +68,14 @@ class Constraints:
             if np.isfinite(value)
         ]
         return reads, limits
+
+    def cheap_needs(self, names: tuple[str, ...], space: Space) -> tuple[str, ...]:
+        """What a cheap level must give: the outputs of each constraint that it can serve, and there must be one."""
+        reads: list[str] = []
+        for key in self.ends:
+            with suppress(MissingOutput):
+                reads += self._formula(key, names, space).bind(names, space).reads
+        return tuple(dict.fromkeys(reads)) or self.bind(names, space)[0]
 
     def _formula(self, key: Any, names: tuple[str, ...], space: Space) -> Formula:
         if isinstance(key, Formula):

@@ -43,7 +43,8 @@ class ReliabilityPlanner:
         _check(study)
         self.space, self.constraints, self.tolerance = study.space, constraints, tolerance
         self.region = WidenedRegion(Copula(study.space, correlations))
-        study.check_data(self.needs)
+        at_target = any(block.request.level == study.fidelities.target for block in study.given)
+        study.check_data(self.needs if at_target else self.cheap_needs)
         self._latest = self._surrogate(study)
 
     def _surrogate(self, study: Study) -> ReliabilitySurrogate:
@@ -51,6 +52,9 @@ class ReliabilityPlanner:
 
     def needs(self, names: tuple[str, ...]) -> tuple[str, ...]:
         return self.constraints.bind(names, self.space)[0]
+
+    def cheap_needs(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return self.constraints.cheap_needs(names, self.space)
 
     def result(self, study: Study) -> ReliabilityResult:
         # The estimate that met the tolerance is the one to hand over.

@@ -1,5 +1,6 @@
 """A reliability study's surrogate, and the failure probability that it gives."""
 
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from mfbo import models
 from mfbo.arrays import Array
 from mfbo.estimators.rare import RAREST, ImportanceDensity, Tail, subset_simulation
+from mfbo.formulas import MissingOutput
 from mfbo.models.base import Model
+from mfbo.records import output_names
 from mfbo.tasks.penalties import without_penalties
 from mfbo.tasks.reliability.estimate import REPORTED, STEERING, Estimate
 from mfbo.tasks.reliability.event import Event
@@ -30,8 +33,16 @@ class ReliabilitySurrogate(Surrogate):
 
     @cached_property
     def _bound(self) -> tuple[tuple[str, ...], list[Limit]]:
-        seen = Surrogate(self.study, self.region).names
-        return self.constraints.bind(seen, self.study.space) if seen else ((), [])
+        """There are no limits until every output that they use has been seen, as a cheap level may lack some."""
+        seen, space = Surrogate(self.study, self.region).names, self.study.space
+        for names in filter(None, [seen, output_names([e for e in self.study.everything if e.ok.any()])]):
+            with suppress(MissingOutput):
+                return self.constraints.bind(names, space)
+        return self.constraints.cheap_needs(seen, space) if seen else (), []
+
+    @property
+    def modelled(self) -> bool:
+        return bool(self.limits) and super().modelled
 
     @cached_property
     def names(self) -> tuple[str, ...]:

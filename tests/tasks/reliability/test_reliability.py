@@ -75,6 +75,15 @@ def test_a_constraint_may_be_a_formula_of_outputs_and_inputs(formula):
     assert_finds(result, stats.norm.sf(5 / np.sqrt(2)))
 
 
+def test_a_cheap_level_may_lack_an_output():
+    levels = [lambda x: {"p": 0.9 * x["a"]}, lambda x: {"p": x["a"], "q": x["b"]}]
+    constraints = dict.fromkeys("pq", (None, 3))
+    result = mfbo.reliability(
+        mfbo.Simulator(levels, costs=[0.3, 1]), NORMALS, constraints=constraints, budget=16, **QUICK
+    )
+    assert_finds(result, 2 * stats.norm.sf(3))
+
+
 def test_correlated_inputs():
     pearson = 2 * np.sin(np.pi * 0.6 / 6)
     result = mfbo.reliability(
