@@ -104,24 +104,19 @@ class Surrogate:
             return self.model.restore(self.training, start)
         return self.model.fit(self.training, self.study.rng("fit", len(self.training)), start)
 
-    def moments(self, features: Array, level: float, fit: Fit | None = None) -> tuple[Array, Array]:
-        """Means and variances, each (n, outputs), by the model that chooses runs or by another `fit`."""
-        means, variances = zip(*(own.moments(features, level) for own in (fit or self.fit).outputs), strict=True)
-        return np.column_stack(means), np.column_stack(variances)
-
-    def noise_variances(self, level: float) -> Array:
-        """(outputs,): of a new run."""
-        return np.array([output.noise_variance(level) for output in self.fit.outputs])
-
-    @cached_property
-    def posteriors(self) -> Sequence[Posterior]:
-        """The fit's, with nothing left to learn from the pending runs, nor where runs have failed."""
+    def conditioned(self, posteriors: Sequence[Posterior]) -> Sequence[Posterior]:
+        """With nothing left to learn from the pending runs, nor where runs have failed."""
         failed, pending = ~self.runs.ok, self.study.pending
         values = np.vstack([*(request.values for request in pending), self.runs.values[failed]])
         levels = np.concatenate([*(np.full(len(r), r.level) for r in pending), self.runs.levels[failed]])
         if not len(values):
-            return self.fit.outputs
-        return [output.condition(self.study.space.features(values), levels) for output in self.fit.outputs]
+            return posteriors
+        return [posterior.condition(self.study.space.features(values), levels) for posterior in posteriors]
+
+    @cached_property
+    def posteriors(self) -> Sequence[Posterior]:
+        """Each output's, `conditioned`."""
+        return self.conditioned(self.fit.outputs)
 
     @cached_property
     def emulator(self) -> Emulator:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mfbo.arrays import Array
+from mfbo.gp.basis import Basis
 
 #: What is left out may vary by this many standard deviations of the noise.
 NEGLIGIBLE = 0.2
@@ -55,15 +56,13 @@ def reduce(residuals: Array, moves: Array, best: int, noise: Array, inputs: int)
     distances = np.linalg.norm(moves, axis=1)
     # Far runs count by their direction alone. The posterior itself spans a few standard deviations per input.
     shrunk = moves / np.hypot(1, distances / (3 * np.sqrt(inputs)))[:, None]
-    directions = np.linalg.svd(shrunk, full_matrices=False)[2]
-    left_out = np.cumsum(((shrunk @ directions.T) ** 2).mean(axis=0)[::-1])[::-1]
-    kept = directions[: int(np.clip(np.count_nonzero(left_out > NEGLIGIBLE**2), 1, max(inputs + 4, 8)))]
-    # Signs are fixed so that one fit's hyperparameters suit the next.
-    kept = kept * np.where(kept.sum(axis=1) < 0, -1, 1)[:, None]
-    rest, irreducible = centre - centre @ kept.T @ kept, 0.0
-    if len(kept) < count and (size := np.linalg.norm(rest)) > 1e-6 * (1 + np.linalg.norm(centre)):
+    basis = Basis.of(shrunk)
+    leading = basis.leading(int(np.clip(basis.count_for(NEGLIGIBLE**2), 1, max(inputs + 4, 8))))
+    basis, irreducible = leading.including(centre), 0.0
+    kept = basis.directions.copy() if len(basis) else np.eye(1, count)
+    if len(basis) > len(leading):
+        kept[-1] *= np.sign(kept[-1] @ centre)
         # Noise alone leaves a residual as long as the root of its dimensions, give or take less than one.
-        irreducible = max(min(size, np.sqrt(count - len(kept))) - 1, 0.0)
-        kept = np.vstack([kept, rest / size])
+        irreducible = max(min(kept[-1] @ centre, np.sqrt(count - len(leading))) - 1, 0.0)
     remainder = ((shrunk - shrunk @ kept.T @ kept) ** 2).mean(axis=0) * noise**2
     return Components(noise[:, None] * kept.T, noise * (centre - centre @ kept.T @ kept), noise, remainder, irreducible)

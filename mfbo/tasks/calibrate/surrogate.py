@@ -109,7 +109,7 @@ class CalibrationSurrogate(Surrogate):
         # Far is three times as far as most runs are, and never within 30 deviations of the noise.
         beyond = distances - 3 * max(np.quantile(distances, 0.4), 10)
         noise_std[beyond > 0] = np.hypot(np.nan_to_num(noise_std[beyond > 0]), LOOSE * beyond[beyond > 0, None])
-        training = replace(whole, y=residuals @ projection, noise_std=noise_std)
+        training = replace(whole, y=residuals @ projection, noise_std=noise_std, vectors=())
         return components, training.rows(self._kept(whole.levels, distances))
 
     def _kept(self, levels: Array, distances: Array) -> Array:
@@ -145,7 +145,7 @@ class CalibrationSurrogate(Surrogate):
         stated = self.training.noise_std[self.training.levels == level]
         if len(stated) and not np.isnan(stated).any():
             return np.quantile(stated, 0.1, axis=0, method="lower") ** 2
-        return super().noise_variances(level)
+        return self.fit.noise_variances(level)
 
     @cached_property
     def _roughness(self) -> Array:
@@ -154,7 +154,7 @@ class CalibrationSurrogate(Surrogate):
 
     def predicted(self, features: Array) -> tuple[Array, Array]:
         """The target's components: means and variances, each (n, k)."""
-        means, variances = self.moments(features, self.target)
+        means, variances = self.fit.moments(features, self.target)
         return means, variances + self._roughness
 
     def residuals(self, components: Array) -> Array:
@@ -162,9 +162,7 @@ class CalibrationSurrogate(Surrogate):
 
     def outputs(self, z: Array) -> Array:
         """(n, m): the emulator's mean."""
-        features = self.problem.features(z)
-        means = np.column_stack([output.mean(features, self.target) for output in self.fit.outputs])
-        return self.likelihood.outputs(self.residuals(means))
+        return self.likelihood.outputs(self.residuals(self.fit.mean(self.problem.features(z), self.target)))
 
     def _variances(self, z: Array) -> Array:
         return self.likelihood.variances(z) + self.components.remainder

@@ -43,8 +43,9 @@ def next_round(
     if acquisition:
         row = candidates.best(_log_gains(surrogate, candidates, acquisition, subject, rng), first_level)
         return [_with_forecast(surrogate, candidates.run(row))]
-    runs, reference, weights = [], surrogate.reference, surrogate.log_weights
-    batch = VarianceFall(surrogate.posteriors, candidates.features, candidates.levels, reference, subject, weights)
+    runs, reference, weights = [], surrogate.reference, surrogate.latent_log_weights
+    latents = surrogate.conditioned(surrogate.fit.latents)
+    batch = VarianceFall(latents, candidates.features, candidates.levels, reference, subject, weights)
     # Settings of a continuous fidelity count together, by thirds of its range.
     width = 1 / 3 if surrogate.study.fidelities.continuous else 1
     for run in candidates.greedily(batch, first_level):
@@ -101,6 +102,6 @@ def _with_forecast(surrogate: EmulationSurrogate, run: PlannedRun) -> PlannedRun
     """A run at the target carries the model's forecast, so that its answer tests the model."""
     if run.level != surrogate.target:
         return run
-    means, variances = surrogate.moments(surrogate.study.space.features(np.array([run.values])), run.level)
-    stds = np.sqrt(variances[0] + surrogate.noise_variances(run.level) + TINY)
+    means, variances = surrogate.fit.moments(surrogate.study.space.features(np.array([run.values])), run.level)
+    stds = np.sqrt(variances[0] + surrogate.fit.noise_variances(run.level) + TINY)
     return run._replace(tag={"mean": means[0].tolist(), "std": stds.tolist()})

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from mfbo.arrays import Array
 from mfbo.emulator import Emulator
 from mfbo.tasks.emulate.surrogate import EmulationSurrogate
@@ -34,7 +36,7 @@ class EmulationResult(Result):
 
     @property
     def relative_error(self) -> float | dict[str, float] | None:
-        """`error` as a share of the output's standard deviation over the space."""
+        """`error` as a share of the output's standard deviation over the space, which a curve's entries share."""
         if not self._surrogate.modelled:
             return None
         errors, spreads = self._surrogate.reported_errors
@@ -47,9 +49,15 @@ class EmulationResult(Result):
     def answer(self) -> dict[str, Any]:
         if not self._surrogate.modelled:
             return {"emulator": "none: no run at the target level has succeeded"}
+        surrogate, (errors, spreads) = self._surrogate, self._surrogate.reported_errors
+        errors, labels = np.sqrt(surrogate.pooled(errors**2)), dict(enumerate(surrogate.names))
+        for columns in surrogate.vectors:
+            labels[columns[0]] = f"{labels[columns[0]]} to {labels[columns[-1]]}"
+            labels = {j: label for j, label in labels.items() if j not in columns[1:]}
+        shares = 100 * errors / spreads
         return {
-            f"error in {name}": f"about {error:.3g} ({100 * error / spread:.3g}% of its standard deviation)"
-            for name, error, spread in zip(self._surrogate.names, *self._surrogate.reported_errors, strict=True)
+            f"error in {label}": f"about {errors[j]:.3g} ({shares[j]:.3g}% of its standard deviation)"
+            for j, label in labels.items()
         }
 
     def plot(self, through: Any = None, output: str | None = None, inputs: Any = None) -> Any:

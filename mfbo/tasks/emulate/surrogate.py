@@ -1,13 +1,16 @@
 """An emulation's surrogate, and how wrong it is."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 from scipy.stats import qmc
 
 from mfbo import models
 from mfbo.arrays import Array
 from mfbo.models.base import Fit, Model
+from mfbo.models.routing import reducible
 from mfbo.space import Space
 from mfbo.space.copula import CorrelatedSpace
 from mfbo.space.region import Region
@@ -75,19 +78,31 @@ class EmulationSurrogate(Surrogate):
         ]
         return np.nan_to_num(np.reshape(rows[-LATEST_CHECKS:], (-1, 2, len(self.names))))
 
+    @cached_property
+    def vectors(self) -> Sequence[range]:
+        """The columns of each curve or field."""
+        return reducible(self.training)
+
+    def pooled(self, variances: Array) -> Array:
+        """(outputs,), with each vector's mean for its entries: one that hardly varies is not to be held to that."""
+        variances = variances.copy()
+        for columns in self.vectors:
+            variances[columns] = variances[columns].mean()
+        return variances
+
     def errors(self, fit: Fit, reference: Array) -> tuple[Array, Array]:
         """Each output's root mean square error over the space, and its standard deviation there.
 
         The error is the model's own, raised if its latest forecasts missed by more than it said they would. It is not
         raised above those misses, which came from fewer runs and at the least certain points.
         """
-        means, variances = self.moments(reference, self.target, fit)
+        means, variances = fit.moments(reference, self.target)
         own = squared = variances.mean(axis=0)
         if len(self.checks):
             misses, stds = self.checks.transpose(1, 0, 2)
             raised = np.minimum(own * ((misses / stds) ** 2).mean(axis=0), (misses**2).mean(axis=0))
             squared = np.maximum(own, raised)
-        return np.sqrt(squared), np.sqrt(means.var(axis=0) + own + 1e-300)
+        return np.sqrt(squared), np.sqrt(self.pooled(means.var(axis=0) + own) + 1e-300)
 
     @cached_property
     def steering_errors(self) -> tuple[Array, Array]:
@@ -110,10 +125,18 @@ class EmulationSurrogate(Surrogate):
         tolerances = self.aim.tolerances(self.names, spreads)
         return np.where(self._settled, -np.inf, -2 * np.log(np.where(np.isfinite(tolerances), tolerances, spreads)))
 
+    @property
+    def latent_log_weights(self) -> Array:
+        """Each of the fit's latents counts by the variance that it gives the outputs."""
+        x, count = self.reference[:32], len(self.fit.latents)
+        shares = self.fit.spread(x, self.target, np.tile(np.eye(count)[:, None], (1, len(x), 1))).mean(axis=1)
+        return special.logsumexp(self.log_weights, b=shares, axis=1)
+
     def unresolved(self, level: float) -> bool:
         """Whether the model has yet to learn the shape of some output at `level`."""
-        means, variances = self.moments(self.reference, level)
-        return bool(((variances.mean(axis=0) > RESOLVED**2 * means.var(axis=0)) & ~self._settled).any())
+        means, variances = self.fit.moments(self.reference, level)
+        errors, spreads = self.pooled(variances.mean(axis=0)), self.pooled(means.var(axis=0))
+        return bool(((errors > RESOLVED**2 * spreads) & ~self._settled).any())
 
     def meets(self, errors: Array, spreads: Array) -> bool:
         """Whether an accuracy was asked for and these errors are within it."""
@@ -124,7 +147,7 @@ class EmulationSurrogate(Surrogate):
         """Whether the latest forecasts, noise aside, came near the accuracy asked for."""
         if len(self.checks) < FEWEST_CHECKS:
             return False
-        excess = (self.checks[-FEWEST_CHECKS:, 0] ** 2).mean(axis=0) - self.noise_variances(self.target)
+        excess = (self.checks[-FEWEST_CHECKS:, 0] ** 2).mean(axis=0) - self.fit.noise_variances(self.target)
         return self.meets(np.sqrt(np.maximum(excess, 0)) / LEEWAY, self.steering_errors[1])
 
     def repeat(self) -> Array | None:

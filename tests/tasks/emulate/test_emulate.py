@@ -153,3 +153,17 @@ def test_an_acquisition_of_ones_own_is_followed():
 def test_wrong_arguments_are_refused_before_any_run(wrong):
     with pytest.raises(ValueError, match=next(iter(wrong))):
         mfbo.emulate(pytest.fail, [(0, 1)], budget=5, **wrong)
+
+
+def test_a_curve_is_learnt_and_reported_as_one_thing():
+    times = np.linspace(0, 3, 60)
+
+    def simulator(x):
+        return {"volts": times * np.exp(-(0.5 + x[0]) * times), "mass": 1e3 * x[0] ** 2}
+
+    result = mfbo.emulate(simulator, [(0, 1)], budget=30, relative_accuracy=0.05, seed=0)
+    truth = np.array([simulator([x])["volts"] for x in GRID])
+    missed = result.emulator.predict(GRID).mean[:, :60] - truth
+    assert result.stop_reason == "the accuracy was reached"
+    assert np.sqrt(np.mean(missed**2)) < 0.05 * np.sqrt(truth.var(axis=0).mean())
+    assert list(result.answer()) == ["error in volts[0] to volts[59]", "error in mass"]
