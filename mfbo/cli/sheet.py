@@ -14,6 +14,8 @@ from mfbo.cli.inputs import is_text
 from mfbo.cli.study_file import StudyFile
 from mfbo.data import cells
 from mfbo.data.reading import read_table
+from mfbo.formulas import TextFormula
+from mfbo.formulas.base import variables_of
 from mfbo.loop import Loop
 from mfbo.records import Evaluation, Outcome, Request
 from mfbo.report.spreadsheet import as_text
@@ -158,7 +160,10 @@ def _has_text(variable: Variable) -> bool:
 
 def _outputs(study: StudyFile, table: pd.DataFrame) -> tuple[dict[str, Array], list[str]]:
     """The columns that are outputs, and the names of those that the task cannot do without."""
-    wanted, constrained = study.named_outputs("objective", "outputs", "observed"), study.named_outputs("constraints")
+    wanted, constrained = (
+        [name for text in study.named_outputs(*keys) for name in _columns_for(text, study, table)]
+        for keys in (["objective", "outputs", "observed"], ["constraints"])
+    )
     named = {name: cells.find_column(table, name, "the study") for name in [*wanted, *constrained]}
     taken = {cells.fold(name) for name in ["", *study.space.names, *map(as_text, study.space.names), *named]}
     for name, column in table.items():
@@ -170,6 +175,15 @@ def _outputs(study: StudyFile, table: pd.DataFrame) -> tuple[dict[str, Array], l
     remedy = ", or begin the column's name with run_ if it is no output"
     outputs = {name: cells.numbers(column, remedy) for name, column in named.items()}
     return outputs, [*wanted, *constrained] if wanted else list(outputs)
+
+
+def _columns_for(text: str, study: StudyFile, table: pd.DataFrame) -> list[str]:
+    """The outputs that a name or an expression stands for."""
+    if cells.matches(text, list(table.columns)) and text not in study.space.names:
+        return [text]
+    vectors = variables_of(tuple(map(str, table.columns)))
+    symbols = [name for name in TextFormula(text).symbols(()) if name not in (*study.space.names, "pi")]
+    return [name for symbol in symbols for name in vectors.get(symbol, [symbol])]
 
 
 def _refuse_others(request: Request, column: pd.Series, asked: Any, same: Array) -> None:

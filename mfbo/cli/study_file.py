@@ -10,14 +10,14 @@ from mfbo.cli.files import read_toml, store_of
 from mfbo.cli.inputs import read_distribution, read_space
 from mfbo.cli.simulator import read_simulator
 from mfbo.cli.tables import Table, keywords_of
-from mfbo.formulas import expressions
+from mfbo.formulas import Misfit, expressions
 from mfbo.loop import Loop
 from mfbo.loop.stored import read_store
 from mfbo.simulators.simulator import by_hand
 from mfbo.store import StoreError
 from mfbo.store.database import is_database
 
-TABLES = ("study", "inputs", "pool", "constraints", "observed", "simulator", "levels", "fidelity", "data")
+TABLES = ("study", "inputs", "pool", "constraints", "observed", "weights", "simulator", "levels", "fidelity", "data")
 TASKS = ("minimize", "maximize", "emulate", "integrate", "calibrate", "reliability")
 LOOP_KEYS = ("seed", "acquisition", "max_runs", "max_seconds")
 STUDY_KEYS = ("task", "budget", "workers", "store", "model", *LOOP_KEYS)
@@ -50,7 +50,13 @@ class StudyFile:
         kind = getattr(tasks, name.title())
         known = keywords_of(kind)
         keywords = study.only([*STUDY_KEYS, *known]).some(known)
-        for key in document.some(("constraints", "observed")):
+        fitting = name == "minimize" and "observed" in document and keywords.get("objective", "misfit") == "misfit"
+        if fitting:
+            with (observed := document.table("observed")).blamed():
+                keywords["objective"] = Misfit(observed.entries, document.table("weights").entries or None)
+        elif "weights" in document:
+            raise document.table("weights").error("belong to the misfit of task = 'minimize' to [observed].")
+        for key in document.some(("constraints",) if fitting else ("constraints", "observed")):
             if key not in known or key in keywords:
                 raise document.table(key).error(f"task = {name!r} takes none, or has them in [study]. Remove it.")
             keywords[key] = document.table(key).entries
@@ -104,11 +110,13 @@ class StudyFile:
         return read_store(self.store, (self.task, self.loop(stored=False).study, self.simulator)).result()
 
     def named_outputs(self, *keys: str) -> list[str]:
-        """The outputs that the task's `keys` name."""
-        named = [entry for key in keys if isinstance(entry := self._task_keywords.get(key), str | list | dict)]
-        return [
-            name for entry in named for name in ([entry] if isinstance(entry, str) else entry) if isinstance(name, str)
+        """The outputs, or expressions of them, that the task's `keys` name."""
+        named = [self._task_keywords.get(key) for key in keys]
+        named = [[*entry.measurements.names] if isinstance(entry, Misfit) else entry for entry in named]
+        named = [
+            [entry] if isinstance(entry, str) else entry for entry in named if isinstance(entry, str | list | dict)
         ]
+        return [name for entry in named for name in entry if isinstance(name, str)]
 
 
 def _with_priors(entry: Any) -> Any:

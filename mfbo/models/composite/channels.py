@@ -63,7 +63,7 @@ def _basis(y: Array, levels: Array, noisy: bool) -> Basis:
     units = np.maximum(spreads, 0.3 * np.median(spreads[spreads > 0]))
     centred = np.vstack([(own - own.mean(axis=0)) / np.linalg.norm((own - own.mean(axis=0)) / units) for own in runs])
     # Runs crowd round the optimum, where small differences matter most. So each run's difference from the latest
-    # counts alike, unless it may be mostly noise.
+    # counts alike, unless it may be mostly noise; and so does each level.
     rows = centred if noisy else np.vstack([_equalised(own[:-1] - own[-1], units) for own in runs])
     span = Basis.of(rows, units, MOST_SCORES)
     span = span.leading(span.count_for(LEFT_OUT * span.variances.sum()))
@@ -74,4 +74,4 @@ def _basis(y: Array, levels: Array, noisy: bool) -> Basis:
 
 def _equalised(differences: Array, units: Array) -> Array:
     lengths = np.linalg.norm(differences / units, axis=1, keepdims=True)
-    return differences / (lengths + 1e-5 * lengths.max())
+    return differences / (lengths + 1e-5 * lengths.max()) / np.sqrt(len(lengths))

@@ -3,8 +3,8 @@
     f(x) = offset + slope m(x) + phi(x)' beta + delta(x)
 
 Here m is the level below, with its own uncertainty; beta is Gaussian; and delta is stationary. The regressors phi are
-a constant, the inputs, and the mean of m with its gradient. The gradient stands for a shift of the inputs, as in space
-mapping (Bandler et al. 1994): a coarse model is often the fine one displaced.
+a constant, the inputs, the mean of m (about its centre, and about zero), its gradient, and every channel's mean below.
+The gradient stands for a shift of the inputs, as in space mapping: a coarse model is often the fine one displaced.
 """
 
 from dataclasses import dataclass, fields, replace
@@ -86,7 +86,8 @@ class Level:
         below, centre = self.below.project(x, with_gradient=True), self.below.centre[:, None, None]
         assert below.gradient is not None
         mean = below.mean[:, 0, :, None]
-        return Points(x, np.concatenate([plain, mean - centre, mean, below.gradient], axis=-1), below)
+        others = np.broadcast_to((mean - centre).T, (len(mean), len(x), len(mean)))
+        return Points(x, np.concatenate([plain, mean - centre, mean, below.gradient, others], axis=-1), below)
 
     @cached_property
     def runs(self) -> Points:

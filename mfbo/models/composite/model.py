@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -15,7 +15,7 @@ from mfbo.models.base import State
 from mfbo.models.composite.channels import Channels
 from mfbo.models.composite.lengthscales import fit_correlation, typical_rates
 from mfbo.models.composite.level import Level
-from mfbo.models.composite.links import foot, linked, straight_line
+from mfbo.models.composite.links import Runs, foot, linked, straight_line
 
 #: Hypotheses for each channel at the target; and the runs there above which a quarter as many do.
 HYPOTHESES, FEW_RUNS = 16, 20
@@ -23,7 +23,8 @@ HYPOTHESES, FEW_RUNS = 16, 20
 REACH = 0.05
 
 
-class OutputMoments(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class OutputMoments:
     """Of q channels at the target, at p points."""
 
     #: (h, p, q), for each of h equally likely hypotheses.
@@ -31,6 +32,11 @@ class OutputMoments(NamedTuple):
     variance: Array
     #: (levels, p, q): the variance that a run at each level would remove.
     removed: Array
+
+    @cached_property
+    def centre(self) -> Array:
+        """(1, p, q)"""
+        return self.mean.mean(axis=0, keepdims=True)
 
 
 class ChannelModel(Protocol):
@@ -82,26 +88,23 @@ class LinkedLevels:
         """`rough` says of each level whether it is known to be noisy; `separate`, that the candidates are discrete."""
         training, state, stacks = channels.training, {}, []
         masks, owners = np.unique(np.isfinite(training.y), axis=1, return_inverse=True)
-        target = training.fidelities.target
+        space, target = training.space, training.fidelities.target
         count = HYPOTHESES if np.count_nonzero(training.levels == target) <= FEW_RUNS else HYPOTHESES // 4
         for position, known in enumerate(masks.T):
             own, top, levels = np.flatnonzero(owners.ravel() == position), None, []
             for level in _levels_with(training, known):
                 rows = known & (training.levels == level)
-                x, y = training.x[rows], training.y[np.ix_(rows, own)].T
-                noise = np.nan_to_num(training.noise_std[np.ix_(rows, own)].T ** 2)
-                unexplained, fitted = _unexplained(top, x, y), {}
-                for family in np.unique(families := channels.families[own]):
-                    key, grainy = f"{family} at {level}", rough[int(level)] or separate
-                    columns = unexplained[families == family].T
-                    fitted[family], state[key] = fit_correlation(
-                        x, columns, training.space, grainy, start.get(key), rng
-                    )
-                correlations, typical = [fitted[family] for family in families], typical_rates(training.space)
+                y, noise = training.y[np.ix_(rows, own)].T, np.nan_to_num(training.noise_std[np.ix_(rows, own)].T ** 2)
+                runs = Runs(training.x[rows], y, noise, channels.families[own], rough[int(level)] or separate)
+                unexplained, fitted = _unexplained(top, runs.x, y), {}
+                for family in np.unique(runs.families):
+                    key, part = f"{family} at {level}", unexplained[runs.families == family].T
+                    fitted[family], state[key] = fit_correlation(runs.x, part, space, runs.rough, start.get(key), rng)
+                correlations = [fitted[family] for family in runs.families]
                 if top is None:
-                    top = foot(x, y, noise, correlations, separate)
+                    top = foot(runs, correlations, separate)
                 else:
-                    top = linked(top, x, y, noise, correlations, typical, grainy, count if level == target else 1)
+                    top = linked(top, runs, correlations, typical_rates(space), count if level == target else 1)
                 levels.insert(0, level)
             assert top is not None
             stacks.append(Stack(own, levels, top))
@@ -170,7 +173,7 @@ class OutputsPosterior:
         rows = (runs.levels == target) & known.all(axis=1) & self.exact
         if not rows.any():
             return runs.x[rows], usual, runs.y[rows]
-        modelled = self.model.moments(runs.x[rows], []).mean.mean(axis=0) @ self.channels.vectors
+        modelled = self.model.moments(runs.x[rows], []).centre[0] @ self.channels.vectors
         return runs.x[rows], usual, runs.y[rows] - modelled - usual
 
     def remainder(self, x: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mfbo import checks
 from mfbo.arrays import Array
-from mfbo.formulas import Formula, FunctionFormula, is_expression
+from mfbo.formulas import Formula, is_expression, limits_of, term_of
 from mfbo.records import SINGLE_OUTPUT, default_output_names
 
 SIGNS = {"min": 1.0, "max": -1.0}
@@ -37,17 +37,12 @@ class Goal:
                 f"objective names {len(objective)} outputs, but takes 1 to {MOST_OBJECTIVES}. "
                 "Turn the others into constraints."
             )
-        if constraints is not None and not isinstance(constraints, Mapping):
-            raise TypeError(
-                f'constraints must be a dict of outputs, such as {{"lift": (0.6, None)}}, not {constraints!r}. '
-                "Constraints on x go in input_constraints."
-            )
-        terms = {key: _term(key, "constraint") for key in constraints or {}}
-        terms |= {key: key and _term(key, "objective") for key in objective}
-        return Goal(
-            {terms[key]: checks.one_of(f"objective[{key!r}]", way, SIGNS) for key, way in objective.items()},
-            {terms[key]: _limits(key, pair) for key, pair in (constraints or {}).items()},
-        )
+        ways = {}
+        for position, (key, way) in enumerate(objective.items(), 1):
+            label = "objective" if len(objective) == 1 else f"objective_{position}"
+            term = None if key is None else term_of(key, "objective", label)
+            ways[term] = checks.one_of(f"objective[{key!r}]", way, SIGNS)
+        return Goal(ways, limits_of(constraints))
 
     @property
     def has_formulas(self) -> bool:
@@ -102,34 +97,8 @@ class Goal:
         return described | ({"formulas": kind} if self.has_formulas else {})
 
 
-def _term(key: Any, role: str) -> str | Formula:
-    if isinstance(key, str | Formula):
-        return key
-    if isinstance(key, type) or not callable(key):
-        raise TypeError(
-            f"Each {role} must be an output's name, an expression, a function or mfbo.Misfit(observed), not {key!r}."
-        )
-    return FunctionFormula(key, role)
-
-
 def _present(needed: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...]:
     for name in needed:
         if name not in names:
             raise ValueError(f"It has no output {name!r}. {checks.choices(name, names)}")
     return needed
-
-
-def _limits(name: str, pair: Any) -> tuple[float, float]:
-    if (
-        not isinstance(pair, tuple | list)
-        or len(pair) != 2
-        or not all(end is None or checks.is_number(end) for end in pair)
-    ):
-        raise TypeError(f"constraints[{name!r}] must be (low, high), with None for an open end, not {pair!r}.")
-    low, high = float(-np.inf if pair[0] is None else pair[0]), float(np.inf if pair[1] is None else pair[1])
-    if not low < high or (np.isinf(low) and np.isinf(high)):
-        raise ValueError(
-            f"constraints[{name!r}]={pair!r} needs at least one limit, and low < high. "
-            "For an equality, allow a narrow band."
-        )
-    return low, high

@@ -76,7 +76,7 @@ def restart(step: Step, choice: Choice) -> Choice | None:
     return None
 
 
-def _note_restart_share(surrogate: OptimizationSurrogate, level: float, restarting: bool) -> None:
+def note_restart_share(surrogate: OptimizationSurrogate, level: float, restarting: bool) -> None:
     """A moving average over the spending, in which no run counts as free."""
     cost = max((surrogate.study.cost(level) or 0.0) / (surrogate.reserve or np.inf), 0.05)
     spent = surrogate.notes.get("restarts", 0.0)
@@ -102,5 +102,5 @@ def choose(surrogate: OptimizationSurrogate, levels: Sequence[float], tolerance:
     best = step.search(gain, "search")
     restarting = restart(step, best)
     choice = restarting or refine(step, best) or best
-    _note_restart_share(surrogate, choice.level, restarting is not None)
+    note_restart_share(surrogate, choice.level, restarting is not None)
     return choice

@@ -136,7 +136,7 @@ def _check(study: Study, goal: Goal) -> None:
 
 def starting_run(surrogate: OptimizationSurrogate) -> Proposal | None:
     """A design at the cheapest level only: the first run at the target is chosen."""
-    worth = START_COST[0] + START_COST[1] * surrogate.study.space.free.sum()
+    worth = (START_COST[0] + START_COST[1] * surrogate.study.space.free.sum()) * surrogate.start_share
     return next_start(surrogate.study, surrogate.runs, surrogate.region, cheapest_level(surrogate, worth))
 
 

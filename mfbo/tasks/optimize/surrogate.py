@@ -30,6 +30,8 @@ class OptimizationSurrogate(Surrogate):
     """Objectives come first among the outputs, and are all minimised: the posteriors are of sign times value."""
 
     needs_target = False
+    #: Of the usual starting design.
+    start_share = 1.0
 
     def __init__(self, study: Study, goal: Goal, region: Region) -> None:
         names = _names(study, goal)

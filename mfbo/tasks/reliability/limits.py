@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from mfbo.arrays import Array
-from mfbo.formulas import BoundFormula, Formula, MissingOutput, TextFormula, is_expression
+from mfbo.formulas import BoundFormula, Formula, MissingOutput, TextFormula, is_expression, limits_of
 from mfbo.records import SINGLE_OUTPUT
 from mfbo.space import Space
-from mfbo.tasks.optimize.goal import Goal
 
 #: The margin where a formula is undefined, which counts as failure.
 UNDEFINED = -1e30
@@ -41,7 +40,7 @@ class Constraints:
 
     @staticmethod
     def of(constraints: Any) -> "Constraints":
-        if not (ends := Goal.of(None, constraints, "min").limits):
+        if not (ends := limits_of(constraints)):
             raise ValueError('constraints must say what is safe, such as {"stress": (None, 250)}.')
         return Constraints(ends)
 

@@ -7,7 +7,7 @@ from scipy import optimize
 
 from mfbo.arrays import Array
 from mfbo.space.region import Region
-from mfbo.tasks.optimize.composite.posterior import FormulaDraws
+from mfbo.tasks.optimize.composite.posterior import PULLED, FormulaDraws
 
 #: The step for the outputs' slopes, and the share of it by which the formulas are then moved along them: a formula may
 #: bend on a far finer scale than a model's rounding lets it resolve.
@@ -15,8 +15,8 @@ STEP, FINER = 1e-5, 1e-3
 ITERATIONS = 25
 #: The first step is about the slope, in the objective's spreads per range, over the square of this.
 STRETCH = 5.0
-#: A constraint is kept this many of its standard deviations inside its limit.
-MARGIN = 0.05
+#: A constraint is kept a standard deviation inside its limit, but at most this share of its range.
+MOST_MARGIN = 0.005
 
 
 def polished(
@@ -42,13 +42,14 @@ def polished(
         steps = np.where(stencil[0, smooth] > 0.5, -STEP, STEP)
         stencil[1 + np.arange(len(smooth)), smooth] += steps
         x = space.features(space.from_unit(stencil))
-        parts = draws.channels(*draws.outputs.model.moments(x, [])[:2]), draws.outputs.remainder(x), x
+        channels = draws.channels(draws.outputs.model.moments(x, []), PULLED)[draws.few]
+        parts = channels, draws.outputs.remainder(x), x
         results = draws.of_channels(*(part[..., :1, :] + FINER * (part - part[..., :1, :]) for part in parts))
-        means, stds = results.mean(axis=1), results.std(axis=1)
-        slacks = [
-            (side * (means[j] - end) - MARGIN * stds[j]) / (draws.terms[j].high - draws.terms[j].low) - 1e-9
-            for j, side, end in ends
-        ]
+        means, stds, slacks = results.mean(axis=1), results.std(axis=1) / PULLED, []
+        for j, side, end in ends:
+            term = draws.terms[j]
+            most = min(MOST_MARGIN * term.reach, np.ptp(limits[j]) / 3)
+            slacks.append((side * (means[j] - end) - np.minimum(stds[j] + 3 * term.least_std, most)) / term.reach)
         rows = np.array([means[0] / spread, *slacks])
         return rows[:, 0], (rows[:, 1:] - rows[:, :1]) / (FINER * STRETCH * steps)
 

@@ -6,7 +6,7 @@ its expected improvement has a slope even where no draw improves.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,16 @@ from scipy import special
 from mfbo.arrays import Array
 from mfbo.formulas import BoundFormula
 from mfbo.gp.posterior import Posterior
-from mfbo.models.composite import OutputsPosterior
+from mfbo.models.composite import OutputMoments, OutputsPosterior
 from mfbo.space import Categorical, Space
 
 #: Draws, in opposite pairs; and how many do for a great many outputs, as the formula then takes most of the time.
 DRAWS, FEW_DRAWS, MANY_OUTPUTS = 32, 16, 200
 #: The width of each draw's Gaussian, as a share of the draws' spread.
 BANDWIDTH = 0.25
+#: The recommendation has the best mean of draws at this share of their distance from the centre. The full mean would be
+#: ruled by the few draws in which the link is poor, and would keep to the runs; the centre alone would stray anywhere.
+PULLED = 0.3
 #: Outputs are drawn in blocks of about this many numbers, which stay in cache.
 BLOCK = 2**17
 
@@ -38,17 +41,23 @@ class Term:
     high: float = np.inf
     #: What an undefined draw counts as.
     unwanted: float = np.nan
+    #: It is never thought to be known better than this.
+    least_std: float = 0.0
+
+    @property
+    def reach(self) -> float:
+        return self.high - self.low
 
     def __call__(self, outputs: Array, values: Array) -> Array:
         results = self.sign * self.formula.evaluate(outputs[..., self.columns], values)
         if np.isnan(self.unwanted):
             return results
         results[~np.isfinite(results)] = self.unwanted
-        inside, reach = np.clip(results, self.low, self.high), self.high - self.low
-        return inside + reach * np.arcsinh((results - inside) / reach)
+        inside = np.clip(results, self.low, self.high)
+        return inside + self.reach * np.arcsinh((results - inside) / self.reach)
 
 
-def normal_draws(outputs: int, channels: int, rng: np.random.Generator) -> Array:
+def normal_draws(channels: int, outputs: int, rng: np.random.Generator) -> Array:
     """(draws, 1, channels): a Latin hypercube of standard normals, whose second half mirrors its first."""
     half = (DRAWS if outputs <= MANY_OUTPUTS else FEW_DRAWS) // 2
     sizes = special.ndtri(0.5 + (np.arange(half) + 0.5) / half / 2)
@@ -64,7 +73,14 @@ class FormulaDraws:
     outputs: OutputsPosterior
     terms: Sequence[Term]
     normals: Array
-    _latest: dict[str, Any] = field(default_factory=dict, init=False)
+    #: Those below the target at which a run is considered.
+    levels: list[float]
+    _latest: list["DrawsAt"] = field(default_factory=list, init=False)
+
+    @property
+    def few(self) -> slice:
+        """Half of the pairs."""
+        return slice(None, None, 2)
 
     def of_channels(self, channels: Array, remainder: Array, x: Array) -> Array:
         """(terms, draws, p) from channels (draws, p, q) at features `x`."""
@@ -78,32 +94,18 @@ class FormulaDraws:
             results[..., rows] = [term(outputs, values[rows]) for term in self.terms]
         return results
 
-    def channels(self, mean: Array, variance: Array) -> Array:
-        """(draws, p, q) from each hypothesis's moments. A pair of draws shares its hypothesis."""
-        half = len(self.normals) // 2
+    def channels(self, moments: OutputMoments, scale: float = 1.0) -> Array:
+        """(draws, p, q), at `scale` times their distance from the centre. A pair of draws shares its hypothesis."""
+        mean, half = moments.mean, len(self.normals) // 2
         hypotheses = np.tile(((np.arange(half) + 0.5) * len(mean) / half).astype(int), 2)
-        return mean[hypotheses] + np.sqrt(variance)[hypotheses] * self.normals
+        draws = mean[hypotheses] + np.sqrt(moments.variance)[hypotheses] * self.normals
+        return draws if scale == 1 else moments.centre + scale * (draws - moments.centre)
 
-    def at(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
-        """The draws (terms, draws, p), and the share of their variance (terms, p, levels) that a run would remove."""
-        key = x.tobytes(), tuple(levels)
-        if self._latest.get("key") != key:
-            self._latest.update(key=key, found=self._computed(x, levels))
-        return self._latest["found"]
-
-    def _computed(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
-        cheap = [k for k, level in enumerate(levels) if level != self.outputs.training.fidelities.target]
-        mean, variance, removed = self.outputs.model.moments(x, [levels[k] for k in cheap])
-        # A cheap run's share is that of draws which move only by what it would reveal.
-        centre, few = mean.mean(axis=0, keepdims=True), self.normals[:: 4 if len(self.normals) > FEW_DRAWS else 3]
-        partial = [centre, *(centre + np.sqrt(part) * few for part in removed)] if cheap else []
-        results = self.of_channels(np.vstack([self.channels(mean, variance), *partial]), self.outputs.remainder(x), x)
-        count, shares = len(self.normals), np.ones((len(self.terms), len(x), len(levels)))
-        squares = (results - results[:, count : count + 1]) ** 2 if cheap else results
-        for position, k in enumerate(cheap):
-            revealed = squares[:, count + 1 + position * len(few) :][:, : len(few)].mean(axis=1)
-            shares[..., k] = np.minimum(revealed / (squares[:, :count].mean(axis=1) + 1e-300), 1)
-        return results[:, :count], shares
+    def at(self, x: Array) -> "DrawsAt":
+        """Every formula and level asks about the same candidates in turn."""
+        if not self._latest or not np.array_equal(self._latest[0].x, x):
+            self._latest[:] = [DrawsAt(self, x)]
+        return self._latest[0]
 
     def condition(self, x: Array, levels: Array) -> "FormulaDraws":
         return replace(self, outputs=self.outputs.condition(x, levels))
@@ -113,16 +115,53 @@ class FormulaDraws:
         return tuple(FormulaPosterior(self, position) for position in range(len(self.terms)))
 
 
+class DrawsAt:
+    """Draws of the formulas at p points, each (terms, draws, p), made when they are first wanted."""
+
+    def __init__(self, draws: FormulaDraws, x: Array) -> None:
+        self.draws, self.x, self.moments = draws, x, draws.outputs.model.moments(x, draws.levels)
+        self._formulas = partial(draws.of_channels, remainder=draws.outputs.remainder(x), x=x)
+
+    @cached_property
+    def full(self) -> Array:
+        return self._formulas(self.draws.channels(self.moments))
+
+    @cached_property
+    def likely(self) -> Array:
+        """(terms, p): the mean of draws that are pulled towards the centre."""
+        return self._formulas(self.draws.channels(self.moments, PULLED)[self.draws.few]).mean(axis=1)
+
+    @cached_property
+    def _moves(self) -> list[Array]:
+        centre, normals = self.moments.centre, self.draws.normals[self.draws.few]
+        still = self._formulas(centre)
+        return [self._formulas(centre + np.sqrt(part) * normals) - still for part in self.moments.removed]
+
+    def moves(self, level: float) -> Array:
+        """How far a run at a cheap `level` might move each formula."""
+        return self._moves[self.draws.levels.index(level)]
+
+
 @dataclass(frozen=True, eq=False)
 class FormulaPosterior(Posterior):
     """Of one formula at the target. A cheaper level stands for the part of it that a run there would reveal."""
 
     draws: FormulaDraws
     position: int
+    #: If it is a cheap level, the posterior is instead that of the formula's mean after a run there.
+    after: float | None = None
 
     def _moments(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array, Array]:
         """The draws (draws, p), their variance below the mean (p,), and the levels' correlations (p, k, k)."""
-        draws, shares = (part[self.position] for part in self.draws.at(x, levels))
+        at, shares = self.draws.at(x), np.ones((len(x), len(levels)))
+        if self.after is not None:
+            moves = at.moves(self.after)[self.position]
+            draws = at.likely[self.position] + moves - moves.mean(axis=0)
+        else:
+            draws = at.full[self.position]
+            for k in np.flatnonzero(np.isin(levels, self.draws.levels)):
+                revealed = at.moves(levels[k])[self.position].var(axis=0)
+                shares[:, k] = np.minimum(revealed / (draws.var(axis=0) + 1e-300), 1)
         correlations = np.sqrt(shares[:, :, None] * shares[:, None])
         np.einsum("paa->pa", correlations)[:] = 1
         return draws, draws.var(axis=0), correlations
@@ -143,12 +182,10 @@ class FormulaPosterior(Posterior):
 
     @property
     def _rounding(self) -> float:
-        """The least variance: a formula of the inputs alone has none."""
-        term = self.draws.terms[self.position]
-        return (1e-10 * (term.high - term.low)) ** 2
+        return self.draws.terms[self.position].least_std ** 2
 
     def mean(self, x: Array, level: float) -> Array:
-        return self.draws.at(x, [level])[0][self.position].mean(axis=0)
+        return self.draws.at(x).likely[self.position]
 
     def covariance(self, x: Array, level: float, other_x: Array, other_level: float) -> Array:
         raise NotImplementedError("The draws of a formula say nothing of how two points covary.")

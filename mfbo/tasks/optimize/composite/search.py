@@ -1,11 +1,16 @@
 """The next run of a search on formulas: the most expected improvement per cost, and Newton's steps while they pay."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import takewhile
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from mfbo.acquisition import ExpectedImprovement
 from mfbo.arrays import Array
+from mfbo.tasks.costs import LevelGain
 from mfbo.tasks.optimize import heuristics
 from mfbo.tasks.optimize.constrained import ConstrainedAcquisition
 from mfbo.tasks.optimize.step import Choice, Step
@@ -15,39 +20,89 @@ from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
 ROUNDING = 1e-10
 #: A step to the recommendation has paid if it gave this share of what it promised.
 PAID = 0.3
-POWER = 0.5
+#: It takes only every third run if it promises less than this share of what another run does.
+MINOR = 0.25
+#: Cheap runs in a row may cost this share of one at the target.
+STREAK = 0.8
+#: So many of the target's first runs are compared with a cheap one, within this distance per root of the inputs.
+COMPARED, NEARBY = 6, 0.03
 
 
-def discount_cheap(surrogate: OptimizationSurrogate, values: Array, levels: Sequence[float]) -> Array:
-    """Cheap runs remove variance that a run at the target would also remove, so they are priced at a root."""
-    costs = np.array([surrogate.study.cost(level) or 0 for level in levels]) / (surrogate.reserve or np.inf)
-    return POWER * np.log(np.clip(costs, 0.01, 1)) if surrogate.reserve else np.zeros(len(levels))
+def _target_is_due(surrogate: OptimizationSurrogate) -> bool:
+    """Whether cheap runs have cost as much as one at the target since the last. Only it shows if they mislead."""
+    study = surrogate.study
+    requests = sorted([*(run.request for run in study.evaluations), *study.pending], key=lambda request: -request.id)
+    streak = takewhile(lambda request: request.level < surrogate.target and request.origin != "start", requests)
+    return sum(request.cost for request in streak) >= STREAK * surrogate.reserve > 0
+
+
+def compare(surrogate: OptimizationSurrogate, levels: Sequence[float]) -> Choice | None:
+    """A cheap run where the target has just been run, unless one is nearby. Only such pairs test the link."""
+    study, runs = surrogate.study, surrogate.runs
+    at_target = runs.values[runs.ok & (runs.levels == surrogate.target)]
+    if len(levels) < 2 or not 0 < len(at_target) <= COMPARED or study.fidelities.continuous:
+        return None
+    level, values = levels[-2], at_target[-1:]
+    made = [runs.values[runs.levels == level], *(own.values for own in study.pending if own.level == level)]
+    gap = cdist(*map(study.space.features, (values, np.vstack(made)))).min(initial=np.inf)
+    wanted = gap > NEARBY * np.sqrt(study.space.dim) and (study.cost(level) or 0) < surrogate.reserve / 3
+    if wanted and surrogate.region.allows(values)[0] and _can_run(surrogate, values, level):
+        return Choice(values[0], level, np.inf, "compare")
+    return None
+
+
+def _can_run(surrogate: OptimizationSurrogate, values: Array, level: float) -> bool:
+    return bool(surrogate.cost_model.score(None, [level])(values)[0, 0] > -np.inf)
 
 
 def converge(step: Step, choice: Choice) -> Choice | None:
     """Run the recommendation in place of another run at the target: always while that pays, else every other time."""
-    surrogate = step.surrogate
-    if surrogate.objective_count > 1 or surrogate.noisy or surrogate.awaits_target or not len(surrogate.front):
+    surrogate, spread = step.surrogate, step.surrogate.spreads[0]
+    if surrogate.objective_count > 1 or surrogate.noisy or surrogate.awaits_target:
         return None
-    if surrogate.target not in step.levels or (choice.level < surrogate.target and not stalled(step, choice)):
+    recommended, target = surrogate.recommendations, surrogate.target
+    wanted = choice.level == target or choice.worth < np.log(heuristics.STALL * spread)
+    if not wanted or target not in step.levels or not _can_run(surrogate, recommended, target):
         return None
-    best, runs = surrogate.estimates.mean[surrogate.front[0], 0], len(surrogate.estimates.rows)
-    last = surrogate.notes.get("converging", {"runs": -1, "paid": np.inf})
-    if runs <= last["runs"] + 1 and best > last["paid"]:
+    if surrogate.log_feasible(surrogate.study.space.features(recommended))[0] < np.log(0.4):
         return None
-    before, after = surrogate.means(np.vstack([surrogate.front_values, surrogate.recommendations]))[:, 0]
-    allowed = surrogate.cost_model.score(None, [surrogate.target])(surrogate.recommendations)[0, 0] > -np.inf
-    if not allowed or before - after <= max(ROUNDING * surrogate.spreads[0], step.tolerance or 0):
+    if len(surrogate.front):
+        best = surrogate.estimates.mean[surrogate.front[0], 0]
+        promise = -np.diff(surrogate.means(np.vstack([surrogate.front_values, recommended]))[:, 0])[0]
+    else:
+        best, promise = np.inf, spread
+    if promise <= max(ROUNDING * spread, step.tolerance or 0):
         return None
-    surrogate.notes["converging"] = {"runs": runs, "paid": float(best - PAID * (before - after))}
-    return Choice(surrogate.recommendations[0], surrogate.target, max(choice.worth, np.log(before - after)), "refine")
+    runs = int(np.count_nonzero(surrogate.runs.levels == target))
+    last = surrogate.notes.get("converging", {"runs": -np.inf})
+    minor = np.log(promise / MINOR) < choice.worth
+    if runs <= last["runs"] + 1 + minor and (minor or best > last["paid"]):
+        return None
+    surrogate.notes["converging"] = {"runs": runs, "paid": float(min(best - PAID * promise, 1e300))}
+    return Choice(recommended[0], target, max(choice.worth, np.log(promise)), "refine")
 
 
-def stalled(step: Step, choice: Choice) -> bool:
-    return choice.worth < np.log(heuristics.STALL * step.surrogate.spreads[0])
+def gain_of(surrogate: OptimizationSurrogate) -> LevelGain:
+    """A cheap run is worth the improvement of the objective's mean that it might bring."""
+
+    @cache
+    def acquisition(level: float) -> ConstrainedAcquisition:
+        own = ConstrainedAcquisition(surrogate, ExpectedImprovement())
+        if level < surrogate.target and surrogate.objective_count == 1:
+            own.posteriors = [replace(own.posteriors[0], after=level), *own.posteriors[1:]]
+        return own
+
+    return lambda x, levels: np.hstack([acquisition(level)(x, [level]) for level in levels])
 
 
 def choose(surrogate: OptimizationSurrogate, levels: Sequence[float], tolerance: float | None) -> Choice:
-    step = Step(surrogate, levels, tolerance, [discount_cheap])
-    best = step.search(ConstrainedAcquisition(surrogate, ExpectedImprovement()), "search")
-    return converge(step, best) or best
+    if comparison := compare(surrogate, levels):
+        return comparison
+    if surrogate.target in levels and _target_is_due(surrogate):
+        levels = [surrogate.target]
+    step = Step(surrogate, levels, tolerance)
+    best = step.search(gain_of(surrogate), "search")
+    other = heuristics.restart(step, best) or best
+    choice = converge(step, other) or other
+    heuristics.note_restart_share(surrogate, choice.level, choice.origin == "restart")
+    return choice

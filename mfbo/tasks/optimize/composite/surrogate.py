@@ -16,7 +16,8 @@ from mfbo.arrays import Array
 from mfbo.emulator import Emulator
 from mfbo.formulas import BoundFormula, MissingOutput
 from mfbo.formulas.base import Names, columns_of, positions_of, variables_of
-from mfbo.models import Fit, Model, Posterior
+from mfbo.gp.training import usable_rows
+from mfbo.models import Fit, Model, Posterior, Training
 from mfbo.models.base import State
 from mfbo.models.routing import default_model
 from mfbo.records import Evaluation, output_names
@@ -93,12 +94,43 @@ class ValuesSurrogate(OptimizationSurrogate):
         return self.outputs.noisy
 
     @cached_property
+    def training(self) -> Training:
+        """With noise a formula is of the outputs' means, which the mean of its values misses if it curves.
+
+        So the repeats at each point give way to the jackknife's pseudo-values (Tukey 1958).
+        """
+        training = super().training
+        if not self.noisy or not self.bound:
+            return training
+        rows, raw, y = usable_rows(self.runs, training.stochastic), self.outputs.runs, training.y.copy()
+        complete = np.flatnonzero((training.levels == self.target) & np.isfinite(y).all(axis=1))
+        points = np.unique(raw.values[rows[complete]], axis=0, return_inverse=True)[1].ravel()
+        for point in np.flatnonzero(np.bincount(points) > 1):
+            repeats = complete[points == point]
+            outputs, count = raw.outputs[rows[repeats]], len(repeats)
+            means = np.vstack([outputs.mean(axis=0), (outputs.sum(axis=0) - outputs) / (count - 1)])
+            values = raw.values[rows[repeats[[0] * len(means)]]]
+            for j, term in enumerate(self._terms):
+                whole, *without = term(means, values)
+                pseudo = count * whole - (count - 1) * np.array(without)
+                y[repeats, j] = pseudo if np.isfinite(pseudo).all() and np.ptp(y[repeats, j]) else y[repeats, j]
+        return replace(training, y=y)
+
+    @cached_property
+    def _terms(self) -> list[Term]:
+        at = positions_of(self.outputs.names)
+        return [Term(own, columns_of(own.reads, at), sign) for own, sign in zip(self.bound, self.signs, strict=True)]
+
+    @cached_property
     def emulator(self) -> Emulator:
         return self.outputs.emulator
 
 
 class FormulaSurrogate(ValuesSurrogate):
     """It models the outputs."""
+
+    # Outputs are smoother than a score, so fewer runs show their shape.
+    start_share = 0.45
 
     @property
     def modelled(self) -> bool:
@@ -153,11 +185,11 @@ class FormulaSurrogate(ValuesSurrogate):
 
     @cached_property
     def draws(self) -> FormulaDraws:
-        outputs, at, study = self._fitted[0], positions_of(self.outputs.names), self.study
-        terms = [Term(own, columns_of(own.reads, at), sign) for own, sign in zip(self.bound, self.signs, strict=True)]
-        draws = FormulaDraws(outputs, terms, normal_draws(len(at), len(outputs.channels.vectors), study.rng("draws")))
+        outputs, terms, study = self._fitted[0], self._terms, self.study
+        normals = normal_draws(*outputs.channels.vectors.shape, study.rng("draws"))
+        draws = FormulaDraws(outputs, terms, normals, [level for level in self.levels if level < self.target])
         x = study.space.features(self.region.sample(32, study.rng("spread")))
-        typical = draws.of_channels(outputs.model.moments(x, []).mean.mean(axis=0)[None], outputs.remainder(x), x)
+        typical = draws.of_channels(outputs.model.moments(x, []).centre, outputs.remainder(x), x)
         return replace(draws, terms=[self._ranged(j, term, typical[j, 0]) for j, term in enumerate(terms)])
 
     def _ranged(self, position: int, term: Term, typical: Array) -> Term:
@@ -168,7 +200,10 @@ class FormulaSurrogate(ValuesSurrogate):
         marks = marks[np.isfinite(marks)] if np.isfinite(marks).any() else np.zeros(1)
         reach = np.ptp(marks) or np.abs(marks).max() or 1.0
         low, high = marks.min() - reach, marks.max() + reach
-        return replace(term, low=low, high=high, unwanted=low if limits[1] == np.inf > -limits[0] else high)
+        unwanted = low if limits[1] == np.inf > -limits[0] else high
+        # A run just past a limit is worthless, so the model's last digits are not relied on there.
+        resolution = 1e-5 if position in self.limits and term.formula.reads else 1e-9
+        return replace(term, low=low, high=high, unwanted=unwanted, least_std=resolution * reach)
 
     @cached_property
     def fit(self) -> Fit:
@@ -194,4 +229,6 @@ class FormulaSurrogate(ValuesSurrogate):
         if self.objective_count > 1:
             return found
         both = np.vstack([found, polished(self.draws, self.region, found[0], self.limits, self.spreads[0])])
-        return both[[self.merits(both)[:, 0].argmax()]]
+        # The polished point gives up a little to keep inside the limits.
+        allowance = 0.05 * bool(self.limits) * np.arange(len(both))
+        return both[[(self.merits(both)[:, 0] + allowance).argmax()]]
