@@ -44,7 +44,8 @@ class Terms:
                 formula = TextFormula(SINGLE_OUTPUT if bare else label)
             labels[key], formulas[label] = label, formula
         objectives = {labels[key]: way for key, way in goal.objectives.items()}
-        return Terms(Goal(objectives, {labels[key]: ends for key, ends in goal.limits.items()}), formulas, space)
+        limits = {labels[key]: ends for key, ends in goal.limits.items()}
+        return Terms(replace(goal, objectives=objectives, limits=limits), formulas, space)
 
     def needs(self, names: Names, at_target: bool) -> Names:
         """A cheap run is of use whichever outputs it gives."""
