@@ -19,6 +19,8 @@ FEWEST_RUNS, STEADY_RUNS = 6, 8
 TARGET_SHARES = (0.1, 0.6)
 #: The target's group teaches a weight for each of its cheap levels, and a regression wants so many rows for each.
 RUNS_PER_WEIGHT = 5
+#: An emulator's squared error is not expected to go on falling faster than this power of its runs.
+FASTEST_LEARNING = 2.0
 
 
 def pilot_size(affordable: float, levels: int, most: int) -> int:
@@ -36,13 +38,20 @@ class Pilot:
 
     covariances: Array
     freedom: float
+    #: The power of the number of runs by which an emulator has cut the target's variance, in the slowest output.
+    learning_rate: float = 0.0
 
     @staticmethod
-    def of(tables: Sequence[Array]) -> "Pilot":
-        """From each output's (runs, levels) values. Those whose target is constant have no say."""
-        covariances = [np.atleast_2d(np.cov((table - table[0]).T)) for table in tables]
-        varying = [covariance / covariance[-1, -1] for covariance in covariances if covariance[-1, -1] > 0]
-        return Pilot(np.array(varying or [np.eye(tables[0].shape[1])]), len(tables[0]) - 1)
+    def of(tables: Sequence[Array], residuals: Sequence[Array]) -> "Pilot":
+        """From each output's (runs, levels) values, and what an emulator leaves of them. A constant has no say."""
+        covariances, rates, (runs, levels) = [], [], tables[0].shape
+        for table, left in zip(tables, residuals, strict=True):
+            covariance = np.atleast_2d(np.cov((left - left[0]).T))
+            if covariance[-1, -1] > 0:
+                covariances.append(covariance / covariance[-1, -1])
+                rates.append(np.log(table[:, -1].var(ddof=1) / covariance[-1, -1]) / np.log(runs))
+        rate = float(np.clip(min(rates, default=0), 0, FASTEST_LEARNING))
+        return Pilot(np.array(covariances or [np.eye(levels)]), runs - 1, rate)
 
     @staticmethod
     def prior(costs: Array) -> "Pilot":

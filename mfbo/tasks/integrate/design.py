@@ -110,7 +110,8 @@ class Designer:
         runs = self.samples.pilot
         if runs is None or runs.count < 3 or not self.guides:
             return Pilot.prior(self.costs)
-        return Pilot.of([_unemulated(guide, runs) if emulated else guide.tables[PILOT] for guide in self.guides])
+        tables = [guide.tables[PILOT] for guide in self.guides]
+        return Pilot.of(tables, [_unemulated(guide, runs) for guide in self.guides] if emulated else tables)
 
     def _allocated(self, pilot_runs: int) -> Plan:
         settings, spending = self.settings, self.study.remaining
@@ -124,6 +125,8 @@ class Designer:
         variances, several = np.ones(1), len(self.levels) > 1 and spending * (1 + ROUNDING) >= 4 * costs[-1]
         if several and settings.method == "auto":
             pilot = self._pilot(self.samples.can_emulate(int(spending / self.costs[-1])))
+            # An emulator goes on learning only until it has all the rows that it is conditioned on.
+            rate += pilot.learning_rate * min(1, emulators.TRAINING_ROWS * costs[-1] / spending)
             (groups, variances), share = pilot.chain(costs, spending, rate, self.known), pilot.target_share
         elif several and settings.method != "mc":
             groups, variances = self._pilot(False).allocation(settings.method, costs, spending)
