@@ -62,7 +62,7 @@ def find_columns(frame: pd.DataFrame, names: Sequence[Any], argument: str) -> Ar
         if not pd.api.types.is_hashable(name):
             raise TypeError(f"{argument} needs the name of one column here, not {name!r:.200}.")
     found = locate(frame, names)
-    for name in (names[k] for k in np.flatnonzero(found < 0)):
+    for name in (names[k] for k in np.flatnonzero(found < 0).tolist()):
         if not (twins := matches(name, frame.columns.tolist())):
             raise ValueError(f"{argument} names the column {name!r}, which is absent. {checks.choices(name, frame)}")
         raise ValueError(f"Columns {twins[0] + 1} and {twins[1] + 1} are both named {name!r}: rename one of them.")

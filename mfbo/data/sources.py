@@ -82,7 +82,7 @@ def _title(source: dict[str, Any], label: Any) -> str:
 def _selected(frame: pd.DataFrame, inputs: list, outputs: dict, extras: list, title: str) -> pd.DataFrame:
     """The columns that are used, under the user's names. A level may lack some outputs, its noise or its gradient."""
     if frame.empty:
-        raise ValueError("The table has a header but no runs.")
+        raise ValueError("The table has no runs.")
     named = {name: column for name, column in outputs.items() if column is not None}
     absent = cells.locate(frame, list(named.values())) == -1
     if absent.any() and not absent.all():

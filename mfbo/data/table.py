@@ -317,15 +317,15 @@ class ExportedRuns(Data):
     def __getattr__(self, name: str) -> Any:
         if name not in ("inputs", "outputs", "level", "levels"):
             raise AttributeError(name)
-        raise ValueError(self._history.lacking(self._roles))
+        raise ValueError(self._history.lacking(self._history.completed(self._roles)))
 
     def evaluations(self, space: Space, fidelities: Fidelities) -> list[Evaluation]:
-        history = self._history
-        return Data(**history.fields(history.within(self._roles, space, fidelities))).evaluations(space, fidelities)
+        roles = self._history.within(self._roles, space, fidelities)
+        return Data(**self._history.fields(roles)).evaluations(space, fidelities)
 
 
 def _from_table(frame: pd.DataFrame, roles: Roles) -> Data:
     if (history := History.of(frame, roles)) is None:
         return Data(**frame_fields(frame, roles))
-    roles = history.completed(roles)
-    return ExportedRuns(history, roles) if history.lacking(roles) else Data(**history.fields(roles))
+    completed = history.completed(roles)
+    return ExportedRuns(history, roles) if history.lacking(completed) else Data(**history.fields(completed))

@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 
 import mfbo
-from mfbo import Data
+from mfbo import Data, records
 from mfbo.loop.stored import read_store
-from mfbo.report.spreadsheet import write_csv
+from mfbo.records import Evaluation, Failure, Request
+from mfbo.report.spreadsheet import write_csv, write_table
+from mfbo.space import as_space
 
 SPACE = {"-x": (0, 1), "kind": mfbo.Categorical(["=a", "007", "None", "+"]), "lift": (1, 2)}
 SIMULATOR = mfbo.Simulator({"z rough": dict, "+fine": dict}, costs=[1, 5])
@@ -17,21 +19,16 @@ ANSWERS = [(0, 0.1, "=a", 3.0), (1, 0.2, "007", 1 / 3), (0, 0.3, "None", None), 
 @pytest.fixture(scope="module")
 def history():
     """As a study's, without the cost of running one."""
-    from mfbo.records import Evaluation, Failure, Request, history
-    from mfbo.space import as_space
-
     space, runs = as_space(SPACE), []
     for k, (level, x, kind, y) in enumerate(ANSWERS):
         values, cost = space.parse([[x, kind, 1.5]]), SIMULATOR.fidelities.cost(level)
         request = Request(k, space, values, level, SIMULATOR.fidelities.label(level), cost, 0, "start")
         outputs, failure = np.array([[7.0, y or np.nan]]), None if y else Failure("=it broke")
         runs.append(Evaluation(request, ("lift", "@drag"), outputs, cost, np.array([bool(y)]), failure))
-    return history(runs, space)
+    return records.history(runs, space)
 
 
 def exported(history):
-    from mfbo.report.spreadsheet import write_table
-
     write_table(history, text := io.StringIO())
     return io.StringIO(text.getvalue())
 
@@ -50,6 +47,8 @@ def test_an_export_or_a_history_starts_a_study_as_it_is(history):
     assert_same_runs(Data.from_csv(exported(history)))
     assert_same_runs(Data.from_frame(history))
     assert_same_runs(Data.from_csv(io.StringIO(history.assign(remark="fine").to_csv())))
+    assert_same_runs(Data.from_csv(exported(history[[*history.columns[3:], *history.columns[:3]]])))
+    assert_same_runs(Data.from_csv(exported(history.rename(columns={"run_fidelity": "Run Fidelity"}))))
 
 
 def test_an_export_needs_its_inputs_named_where_there_is_no_study(history):

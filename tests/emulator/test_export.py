@@ -75,12 +75,15 @@ def test_inputs_are_in_the_users_units(path):
         "rate": mfbo.Real(1e-6, 1e-2, log=True),
         "held": 3.0,
         "blades": mfbo.Integer(2, 9),
+        "cells": mfbo.Integer(1, 1000, log=True),
+        "heat": mfbo.Real(300, 400, step=25),
         "load": stats.norm(1e7, 1.0),
         "gauge": mfbo.Categorical([12, 0.5, 1000]),
     }
     parsed, rng = as_space(space), np.random.default_rng(0)
     runs, new = (pd.DataFrame(parsed.columns(parsed.sample(count, rng))).astype(float) for count in (40, 400))
     runs["y"] = np.sin(np.log10(runs.rate)) + 0.2 * runs.blades + 0.3 * (runs.load - 1e7) + (runs.gauge == 12)
+    runs["y"] += 0.2 * np.log(runs.cells) + runs.heat / 100
     data = mfbo.Data.from_frame(runs, list(space), ["y"], categorical=["gauge"])
     assert_agrees(mfbo.fit(data, mfbo.models.CoKriging("rbf"), space=space), path, new)
     assert np.isnan(run(path, new.assign(gauge=13))[0]).all()
