@@ -1,6 +1,7 @@
 """Rounds: several runs chosen from one fit, which wait in the study's memory for their turn."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +42,20 @@ def queued(study: Study, region: Region) -> Proposal | None:
         if study.affords(run.cost) and region.allows(np.array([run.values]))[0]:
             return run.proposal()
     return None
+
+
+def until_grown(
+    surrogate: Surrogate, runs: Iterable[PlannedRun], growth: float, cheap_growth: float
+) -> Iterator[PlannedRun]:
+    """A round: `runs`, until they add the share `growth` to the target's, or `cheap_growth` to another level's."""
+    # Settings of a continuous fidelity count together, by thirds of its range.
+    width, added = 1 / 3 if surrogate.study.fidelities.continuous else 1, Counter[float]()
+    for run in runs:
+        yield run
+        added[group := run.level // width] += 1
+        share = growth if run.level == surrogate.target else cheap_growth
+        if added[group] >= share * np.sum(surrogate.training.levels // width == group):
+            return
 
 
 class Candidates:

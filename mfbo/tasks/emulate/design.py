@@ -5,6 +5,7 @@ fall in variance is flat near its peak, so runs are chosen among candidates rath
 """
 
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 from scipy import special
@@ -14,7 +15,7 @@ from mfbo.acquisition.variance import VarianceFall
 from mfbo.arrays import Array
 from mfbo.space import Distribution, Space
 from mfbo.tasks.emulate.surrogate import EmulationSurrogate
-from mfbo.tasks.rounds import Candidates, PlannedRun
+from mfbo.tasks.rounds import Candidates, PlannedRun, until_grown
 
 #: A level's share of new runs that ends a round, so that fits grow with the logarithm of the runs; and the most in one.
 GROWTH, LONGEST = 0.25, 64
@@ -43,17 +44,11 @@ def next_round(
     if acquisition:
         row = candidates.best(_log_gains(surrogate, candidates, acquisition, subject, rng), first_level)
         return [_with_forecast(surrogate, candidates.run(row))]
-    runs, reference, weights = [], surrogate.reference, surrogate.latent_log_weights
+    reference, weights = surrogate.reference, surrogate.latent_log_weights
     latents = surrogate.conditioned(surrogate.fit.latents)
     batch = VarianceFall(latents, candidates.features, candidates.levels, reference, subject, weights)
-    # Settings of a continuous fidelity count together, by thirds of its range.
-    width = 1 / 3 if surrogate.study.fidelities.continuous else 1
-    for run in candidates.greedily(batch, first_level):
-        runs.append(_with_forecast(surrogate, run))
-        added = sum(other.level // width == run.level // width for other in runs)
-        if len(runs) >= LONGEST or added >= GROWTH * np.sum(surrogate.training.levels // width == run.level // width):
-            break
-    return runs
+    runs = until_grown(surrogate, candidates.greedily(batch, first_level), GROWTH, GROWTH)
+    return [_with_forecast(surrogate, run) for run in islice(runs, LONGEST)]
 
 
 def _candidate_values(surrogate: EmulationSurrogate, rng: np.random.Generator) -> Array:

@@ -1,6 +1,5 @@
 """A reliability study's next round: the runs that lower the variance of the probability most per cost."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +9,10 @@ from mfbo.acquisition.lookahead import TINY
 from mfbo.acquisition.variance import VarianceFall
 from mfbo.arrays import Array
 from mfbo.tasks.reliability.surrogate import ReliabilitySurrogate
-from mfbo.tasks.rounds import Candidates, PlannedRun
+from mfbo.tasks.rounds import Candidates, PlannedRun, until_grown
 
 #: The share of new runs that ends a round, at the target and below it. Fits then grow with the logarithm of the runs.
-GROWTH, CHEAP_GROWTH = 0.15, 0.4
+GROWTH = 0.15, 0.4
 #: The points at which the variance is lowered, and how many of them are candidates at each level.
 REFERENCE, CANDIDATES = 384, 160
 #: A sceptical round is planned as if the model's errors were this many times what it says.
@@ -46,7 +45,7 @@ def next_round(surrogate: ReliabilitySurrogate, sceptical: bool, target_first: b
         weights,
         surrogate.steering_event.nuggets,
     )
-    return _until_grown(surrogate, candidates.greedily(batch, target if target_first else None))
+    return list(until_grown(surrogate, candidates.greedily(batch, target if target_first else None), *GROWTH))
 
 
 def _survey(surrogate: ReliabilitySurrogate, values: Array, features: Array) -> list[PlannedRun]:
@@ -63,22 +62,10 @@ def _survey(surrogate: ReliabilitySurrogate, values: Array, features: Array) -> 
         return []
     log_weights = np.where(wanted, -np.log(surrogate.moments(features, cheapest)[1].mean(axis=0) + TINY), -np.inf)
     batch = VarianceFall(surrogate.posteriors, candidates.features, candidates.levels, features, cheapest, log_weights)
-    return _until_grown(surrogate, candidates.greedily(batch))
+    return list(until_grown(surrogate, candidates.greedily(batch), *GROWTH))
 
 
 def _unexplained(surrogate: ReliabilitySurrogate, features: Array, level: float) -> Array:
     """(outputs,): the model's variance at `features`, as a share of that of the level over all the runs' points."""
     spreads = surrogate.moments(surrogate.training.x, level)[0].var(axis=0)
     return surrogate.moments(features, level)[1].mean(axis=0) / (spreads + 1e-100)
-
-
-def _until_grown(surrogate: ReliabilitySurrogate, runs: Iterable[PlannedRun]) -> list[PlannedRun]:
-    # Settings of a continuous fidelity count together, by thirds of its range.
-    width, taken = 1 / 3 if surrogate.study.fidelities.continuous else 1, []
-    for run in runs:
-        taken.append(run)
-        added = sum(other.level // width == run.level // width for other in taken)
-        growth = GROWTH if run.level == surrogate.target else CHEAP_GROWTH
-        if added >= growth * np.sum(surrogate.training.levels // width == run.level // width):
-            break
-    return taken

@@ -47,7 +47,8 @@ class Constraints:
     @property
     def _labels(self) -> list[str]:
         labels = [key.label if isinstance(key, Formula) else key for key in self.ends]
-        return [f"{own} {j + 1}" if labels.count(own) > 1 else own for j, own in enumerate(labels)]
+        # Two functions may have one name.
+        return [f"{own}_{j}" if labels.count(own) > 1 else own for j, own in enumerate(labels, 1)]
 
     def describe(self) -> dict[str, Any]:
         ends = [[None if np.isinf(end) else end for end in pair] for pair in self.ends.values()]
