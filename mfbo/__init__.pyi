@@ -36,3 +36,4 @@ from .tasks.emulate import EmulationResult as EmulationResult
 from .tasks.integrate import IntegrationResult as IntegrationResult
 from .tasks.optimize import OptimizationResult as OptimizationResult
 from .tasks.reliability import ReliabilityResult as ReliabilityResult
+from .tasks.robust import RobustResult as RobustResult

@@ -3,7 +3,9 @@
 from typing import Any, Unpack
 
 from mfbo.api.options import Options, run_task
+from mfbo.space.copula import CorrelationsLike
 from mfbo.tasks.optimize import Maximize, Minimize, OptimizationResult
+from mfbo.tasks.robust import RobustResult
 
 
 def minimize(
@@ -15,8 +17,11 @@ def minimize(
     constraints: Any = None,
     input_constraints: Any = None,
     tolerance: float | None = None,
+    quantile: float | None = None,
+    chance: float | None = None,
+    correlations: CorrelationsLike = None,
     **options: Unpack[Options],
-) -> OptimizationResult:
+) -> OptimizationResult | RobustResult:
     """The lowest value of the simulator's target level that `budget` can find and verify.
 
     Parameters
@@ -24,15 +29,15 @@ def minimize(
     simulator
         A `Simulator`, or a function of x that costs 1.
     space
-        A list or a dict of variables, or a `Pool`.
+        A list or a dict of variables, or a `Pool`. A distribution is an input that nobody chooses.
     budget
         The most that may be spent, in the units of the simulator's costs.
-    objective, constraints, input_constraints, tolerance
+    objective, constraints, input_constraints, tolerance, quantile, chance, correlations
         See `mfbo.tasks.Minimize`.
     options
         See `Loop` and `Loop.run`.
     """
-    task = Minimize(objective, constraints, input_constraints, tolerance)
+    task = Minimize(objective, constraints, input_constraints, tolerance, quantile, chance, correlations)
     return run_task(minimize, task, simulator, space, budget, options)
 
 
@@ -45,8 +50,11 @@ def maximize(
     constraints: Any = None,
     input_constraints: Any = None,
     tolerance: float | None = None,
+    quantile: float | None = None,
+    chance: float | None = None,
+    correlations: CorrelationsLike = None,
     **options: Unpack[Options],
-) -> OptimizationResult:
+) -> OptimizationResult | RobustResult:
     """As `minimize`, for the highest value."""
-    task = Maximize(objective, constraints, input_constraints, tolerance)
+    task = Maximize(objective, constraints, input_constraints, tolerance, quantile, chance, correlations)
     return run_task(maximize, task, simulator, space, budget, options)

@@ -15,7 +15,6 @@ import numpy as np
 from mfbo.acquisition import ExpectedImprovement
 from mfbo.acquisition.plugins import as_acquisition
 from mfbo.space.region import Region
-from mfbo.space.variables import Distribution
 from mfbo.tasks.base import BUDGET_SPENT, EXHAUSTED, Proposal, Stop, Wait
 from mfbo.tasks.optimize import confirmation, heuristics
 from mfbo.tasks.optimize.constrained import ConstrainedAcquisition
@@ -122,12 +121,6 @@ class Optimizer:
 
 
 def _check(study: Study, goal: Goal) -> None:
-    for name, variable in zip(study.space.names, study.space.variables, strict=True):
-        if isinstance(variable, Distribution):
-            raise ValueError(
-                f"The input {name!r} is a distribution, so it is not the optimiser's to choose. Give it bounds to "
-                "search, or a number to hold it fixed; or draw it inside a simulator with stochastic=True."
-            )
     if study.model and study.model.vector:
         raise ValueError(f"model={study.model!r} is for vector fields, not objectives. Use it with fit or emulate.")
     if study.acquisition is not None and len(goal.objectives) > 1:

@@ -3,9 +3,12 @@
 from typing import Any
 
 from mfbo import checks
+from mfbo.space import Distribution
+from mfbo.space.copula import CorrelationsLike
 from mfbo.tasks.optimize.composite import FormulaOptimizer
 from mfbo.tasks.optimize.goal import Goal
 from mfbo.tasks.optimize.planner import Optimizer
+from mfbo.tasks.robust import Requirements, Risk, RobustOptimizer
 from mfbo.tasks.study import Study
 
 
@@ -24,6 +27,12 @@ class Minimize:
         SciPy's constraint objects, or functions of x that return True where it is allowed. No run violates them.
     tolerance
         Stop early once the expected improvement is below this, in the objective's units (or in hypervolume).
+    quantile
+        Where some inputs are distributions, optimise this quantile of the objective over them, and not its mean.
+    chance
+        Where some inputs are distributions, the probability with which each constraint must hold, such as 0.999.
+    correlations
+        Rank correlations between distributions, such as `{("load", "span"): 0.6}`.
     """
 
     sense = "min"
@@ -34,18 +43,29 @@ class Minimize:
         constraints: Any = None,
         input_constraints: Any = None,
         tolerance: float | None = None,
+        quantile: float | None = None,
+        chance: float | None = None,
+        correlations: CorrelationsLike = None,
     ) -> None:
         self.goal = Goal.of(objective, constraints, self.sense)
         self.input_constraints = input_constraints
         self.tolerance = None if tolerance is None else checks.positive("tolerance", tolerance)
+        self.risk = Risk.of(quantile, chance, correlations)
+        if chance is not None and not self.goal.limits:
+            raise ValueError("chance is the probability with which constraints must hold, and there are none.")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(repr(name) for name in self.goal.objectives if name is not None)})"
 
     def describe(self) -> dict[str, Any]:
-        return {"task": "optimize", **self.goal.describe()}
+        return {"task": "optimize", **self.goal.describe(), **self.risk.describe()}
 
-    def planner(self, study: Study) -> Optimizer:
+    def planner(self, study: Study) -> Optimizer | RobustOptimizer:
+        if any(isinstance(variable, Distribution) for variable in study.space.variables):
+            requirements = Requirements(self.goal.objectives, self.goal.limits, self.risk)
+            return RobustOptimizer(study, requirements, self.input_constraints, self.tolerance)
+        for name in self.risk.describe():
+            raise ValueError(f"{name}= needs an uncertain input: a distribution such as stats.norm(10, 1).")
         plain = not self.goal.has_formulas and {*self.goal.objectives, *self.goal.limits}.isdisjoint(study.space.names)
         return (Optimizer if plain else FormulaOptimizer)(study, self.goal, self.input_constraints, self.tolerance)
 

@@ -46,11 +46,6 @@ def test_a_noisy_answer_is_confirmed_by_repeats(declared):
     assert (best.history.x0 == best.x[0]).sum() >= 2
 
 
-def test_an_uncertain_input_is_refused_by_name():
-    with pytest.raises(ValueError, match="'wind' is a distribution"):
-        mfbo.maximize(lambda x: x["a"], {"a": (0, 1), "wind": stats.uniform()}, budget=5)
-
-
 @pytest.mark.parametrize("fidelities", [[0, 0.5, 1], mfbo.Real(0, 1)], ids=["levels", "continuous"])
 def test_a_constraint_that_only_the_target_gives(fidelities):
     def run(x, level):

@@ -1,0 +1,121 @@
+"""A robust design study's surrogate: a model over the chosen and the uncertain inputs together."""
+
+from functools import cached_property
+
+import numpy as np
+
+from mfbo import models
+from mfbo.arrays import Array
+from mfbo.models import Fit, Model
+from mfbo.models.base import State
+from mfbo.tasks.penalties import without_penalties
+from mfbo.tasks.robust.region import SplitRegion
+from mfbo.tasks.robust.requirements import Criterion, Requirements
+from mfbo.tasks.robust.search import DesignSearch, scales_of
+from mfbo.tasks.robust.statistic import Statistic
+from mfbo.tasks.study import Study
+from mfbo.tasks.surrogate import Surrogate
+
+#: Choosing runs needs fewer draws of the hyperparameters, and fewer scenarios, than the answer does.
+STEERING_DRAWS, MEAN_SCENARIOS, QUANTILE_SCENARIOS = 3, 32, 128
+#: Designs drawn afresh at each step: from anywhere, and around the best.
+FAR, NEARBY = 24, 14
+#: The hyperparameters are kept until the runs at some level have grown by this share.
+REFIT = 0.25
+#: Without `chance`, the share of a design's scenarios in which runs may be expected to fail.
+FAILING = 0.05
+
+
+class RobustSurrogate(Surrogate):
+    cheap_runs = 300
+    region: SplitRegion
+
+    def __init__(self, study: Study, region: SplitRegion, requirements: Requirements) -> None:
+        super().__init__(study, region)
+        self.requirements = requirements
+        self.study = without_penalties(study, self.names)
+
+    @cached_property
+    def _bound(self) -> tuple[tuple[str, ...], list[Criterion]]:
+        seen = Surrogate(self.study, self.region).names
+        return self.requirements.bind(seen, self.study.space) if seen else ((), [])
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return self._bound[0]
+
+    @property
+    def criteria(self) -> list[Criterion]:
+        return self._bound[1]
+
+    @property
+    def usual_model(self) -> Model:
+        return models.Automatic(draws=STEERING_DRAWS)
+
+    @cached_property
+    def _counts(self) -> list[int]:
+        return np.unique(self.training.levels, return_counts=True)[1].tolist()
+
+    @cached_property
+    def _keeps_fit(self) -> bool:
+        before = self.memory.get("fitted", [])
+        if self.warm_start is None or self.study.model is not None or len(before) != len(self._counts):
+            return False
+        return all(then <= now < (1 + REFIT) * then for then, now in zip(before, self._counts, strict=True))
+
+    @cached_property
+    def fit(self) -> Fit:
+        if self._keeps_fit:
+            return self.model.restore(self.training, self.memory["fit"])
+        return self.model.fit(self.training, self.study.rng("fit", len(self.training)), self.warm_start)
+
+    def remember(self) -> State:
+        return super().remember() | {"fitted": self.memory["fitted"] if self._keeps_fit else self._counts}
+
+    def statistics(self, design: Array, fit: Fit, rng: np.random.Generator, fineness: int = 1) -> list[Statistic]:
+        """Of each criterion, with scenarios that suit `design`."""
+        counts = [fineness * (QUANTILE_SCENARIOS if own.level else MEAN_SCENARIOS) for own in self.criteria]
+        return [
+            Statistic.near(design, criterion, fit, self.region, self.target, count, rng)
+            for criterion, count in zip(self.criteria, counts, strict=True)
+        ]
+
+    def breaks_down(self, statistics: list[Statistic], designs: Array) -> Array:
+        """(m,): where runs are expected to fail too often. Such a run says nothing, so it cannot count as safe."""
+        rates, chance = np.zeros(len(designs)), self.requirements.risk.chance
+        for statistic in statistics if not self.runs.ok.all() else ():
+            success = self.failures.log_success(self.study.space.features(statistic.values(designs)), self.target)
+            rates = np.maximum(rates, (success.reshape(len(designs), -1) < np.log(0.5)) @ statistic.weights)
+        return rates > (FAILING if chance is None else 1 - chance)
+
+    @cached_property
+    def tried(self) -> Array:
+        """The allowed designs at which the target has been run with success, oldest first."""
+        designs = self.region.designs_of(self.runs.values[self.runs.ok & (self.runs.levels == self.target)])
+        return designs[self.region.designs.allows(designs)]
+
+    @cached_property
+    def ranking(self) -> tuple[DesignSearch, Array, list[Array]]:
+        """By the model that chooses runs: some designs, the best first, and each criterion's losses at them."""
+        region, rng = self.region, self.study.rng("designs", len(self.runs.ok))
+        kept = np.reshape(self.memory.get("designs", []), (-1, self.study.space.dim))
+        designs = np.vstack([kept[region.designs.allows(kept)], self.tried[-2:], region.designs.design(FAR, rng)])
+        statistics = self.statistics(designs[0], self.fit, rng)
+        losses = [statistic.losses(designs) for statistic in statistics]
+        table = np.array([statistic.of(own) for statistic, own in zip(statistics, losses, strict=True)])
+        search = DesignSearch(statistics, scales_of(table))
+
+        def order(designs: Array, losses: list[Array]) -> Array:
+            table = np.array([statistic.of(own) for statistic, own in zip(statistics, losses, strict=True)])
+            return np.lexsort([search.merit(table), self.breaks_down(statistics, designs)])
+
+        best = search.polished(designs[order(designs, losses)[0]])
+        steps = np.geomspace(0.01, 0.2, NEARBY)[:, None] * rng.standard_normal((NEARBY, len(best)))
+        more = np.vstack([best, region.moved(np.tile(best, (NEARBY, 1)), steps)])
+        designs = np.vstack([designs, more])
+        losses = [np.vstack([own, statistic.losses(more)]) for statistic, own in zip(statistics, losses, strict=True)]
+        rows = order(designs, losses)
+        rows = rows[np.sort(np.unique(designs[rows], axis=0, return_index=True)[1])]
+        if not (broken := self.breaks_down(statistics, designs[rows])).all():
+            rows = rows[~broken]
+        return search, designs[rows], [own[rows] for own in losses]
