@@ -60,12 +60,12 @@ def _survey(surrogate: ReliabilitySurrogate, values: Array, features: Array) -> 
     wanted = returned & (own >= RESOLVED * at_target)
     if not wanted.any() or not (candidates := Candidates(surrogate, values, [cheapest], CANDIDATES)):
         return []
-    log_weights = np.where(wanted, -np.log(surrogate.moments(features, cheapest)[1].mean(axis=0) + TINY), -np.inf)
+    log_weights = np.where(wanted, -np.log(surrogate.fit.moments(features, cheapest)[1].mean(axis=0) + TINY), -np.inf)
     batch = VarianceFall(surrogate.posteriors, candidates.features, candidates.levels, features, cheapest, log_weights)
     return list(until_grown(surrogate, candidates.greedily(batch), *GROWTH))
 
 
 def _unexplained(surrogate: ReliabilitySurrogate, features: Array, level: float) -> Array:
     """(outputs,): the model's variance at `features`, as a share of that of the level over all the runs' points."""
-    spreads = surrogate.moments(surrogate.training.x, level)[0].var(axis=0)
-    return surrogate.moments(features, level)[1].mean(axis=0) / (spreads + 1e-100)
+    spreads = surrogate.fit.moments(surrogate.training.x, level)[0].var(axis=0)
+    return surrogate.fit.moments(features, level)[1].mean(axis=0) / (spreads + 1e-100)

@@ -73,12 +73,13 @@ class Estimate:
         changes = event.breaches(sample.points[rows], effort.draws, rng).astype(float) - _fails(sample)[rows]
         departures = changes @ weights
         spread = np.ptp(np.quantile(departures, [0.16, 0.84])) / 2
-        counts = [own.weights @ _fails(own) for own in replicates]
+        counts = [float(own.weights @ _fails(own)) for own in replicates]
         while len(counts) < most and (
             len(counts) < FEWEST or _error(counts) > max(MINOR * spread, NEGLIGIBLE * np.mean(counts))
         ):
             points, weights = density.sample(REPLICATE, rng)
-            counts.append(weights @ np.any([event.expected_margin(own, points) < 0 for own in event.limits], axis=0))
+            fails = np.any([event.expected_margin(own, points) < 0 for own in event.limits], axis=0)
+            counts.append(float(weights @ fails))
         errors = _error(counts) * rng.standard_t(len(counts) - 1, effort.draws)
         return Estimate(sample, np.mean(counts) + departures, errors, (sample.margins.means < 0) @ sample.weights)
 
@@ -97,7 +98,7 @@ class Estimate:
 
 
 def _fails(sample: Sample) -> Array:
-    return (sample.margins.means < 0).any(axis=0)
+    return sample.margins.means.min(axis=0) < 0
 
 
 def _error(counts: list[float]) -> float:

@@ -119,7 +119,8 @@ class ReliabilityResult(Result):
         rows = [[cost, *tag["estimate"]] for cost, tag in zip([0.0, *costs], tags, strict=False) if tag]
         rows += [[self.spent, self.probability, *self.interval()]] if self._surrogate.modelled else []
         axes = grid(2 if self.importance else 1)
-        plots.convergence(*np.reshape(rows, (-1, 4)).T, ax=axes[0])
+        cost, probability, low, high = np.reshape(rows, (-1, 4)).T
+        plots.convergence(cost, probability, low, high, axes[0])
         if self.importance:
             plots.importance(self.importance, axes[1])
         return axes

@@ -75,6 +75,14 @@ def test_a_constraint_may_be_a_formula_of_outputs_and_inputs(formula):
     assert_finds(result, stats.norm.sf(5 / np.sqrt(2)))
 
 
+def test_a_cheap_level_that_fails_elsewhere_does_not_mislead():
+    levels = [lambda x: np.sin(2 * x["b"]) - x["a"], lambda x: x["a"]]
+    simulator = mfbo.Simulator(levels, costs=[0.05, 1])
+    result = mfbo.reliability(simulator, NORMALS, constraints={"y": (None, 3.5)}, budget=12, **QUICK)
+    assert_finds(result, stats.norm.sf(3.5))
+    assert len(result.history.query("run_fidelity == 0 and run_origin == 'search'")) > 0
+
+
 def test_a_cheap_level_may_lack_an_output():
     levels = [lambda x: {"p": 0.9 * x["a"]}, lambda x: {"p": x["a"], "q": x["b"]}]
     constraints = dict.fromkeys("pq", (None, 3))
