@@ -104,6 +104,10 @@ class Surrogate:
             return self.model.restore(self.training, start)
         return self.model.fit(self.training, self.study.rng("fit", len(self.training)), start)
 
+    def moments(self, features: Array, level: float) -> tuple[Array, Array]:
+        """Means and variances, each (n, outputs)."""
+        return self.fit.moments(features, level)
+
     def conditioned(self, posteriors: Sequence[Posterior]) -> Sequence[Posterior]:
         """With nothing left to learn from the pending runs, nor where runs have failed."""
         failed, pending = ~self.runs.ok, self.study.pending
