@@ -111,6 +111,15 @@ def test_a_field_is_exported_with_its_limits(path):
     assert exported.min() == expected.min() == 0
 
 
+def test_a_front_is_exported_wherever_it_moves(path, monkeypatch):
+    monkeypatch.setattr("mfbo.emulator.export.writing.CHECKED_POINTS", 500)
+    x = np.linspace(0, 1, 12)[:, None]
+    fronts = np.tanh((np.linspace(0, 1, 40) - 0.3 - 0.4 * x) / 0.04)
+    emulator = mfbo.fit(mfbo.Data.from_arrays([x], [fronts]), mfbo.models.ReducedBasis(draws=1))
+    assert "aligning" in repr(emulator)
+    assert_agrees(emulator, path, np.linspace(-0.1, 1.1, 100)[:, None])
+
+
 def test_a_curve_from_any_other_model_is_exported(path):
     def curves(x):
         return np.sin(3 * x[:, :1] + np.linspace(0, 1, 14)) + x[:, 1:]

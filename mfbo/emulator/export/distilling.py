@@ -19,6 +19,8 @@ BLOCK = 2**22
 TYPICAL_POINTS, FEWEST_TYPICAL, MOST_VALUES = 1000, 100, 2**23
 #: Centres: after so many the cheaper levels are called in; a result that will pass is taken; and the search ends.
 FEW, PLENTY, MOST = 300, 600, 2500
+#: A vector's mean is slow to compute and tells more, so it is sampled this many times less.
+VECTOR_THINNING = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +59,15 @@ class Mean:
         count = np.clip(MOST_VALUES // len(self.columns), FEWEST_TYPICAL, TYPICAL_POINTS)
         return np.vstack([*self.blocks(region.typical(count))])
 
-    def scale(self, typical: Array, aim: float) -> Scale:
-        if len(self.columns) == 1:
-            runs, sign = self.training.output(self.columns.start), np.sign(typical[0, 0])
-            if spans_decades(runs) and (sign * typical > 0).all():
-                deviation = deviations(typical)[0]
-                return LogScale(sign * deviation, np.abs(runs.y[runs.y != 0]).min() / deviation / 10)
-        return LinearScale.of(typical, error_units(typical), aim)
+    def scale(self, typical: Array, region: Region, aim: float) -> Scale:
+        if len(self.columns) > 1:
+            # At the region's edges a front may stand where no typical point has it.
+            means = np.vstack([typical, *self.blocks(region.sample(len(typical)))])
+            return LinearScale.of(means, error_units(typical), aim)
+        runs, sign, units = self.training.output(self.columns.start), np.sign(typical[0, 0]), deviations(typical)
+        if spans_decades(runs) and (sign * typical > 0).all():
+            return LogScale(sign * units[0], np.abs(runs.y[runs.y != 0]).min() / units[0] / 10)
+        return LinearScale.of(typical, units, aim)
 
     @property
     def cheaper_levels(self) -> Sequence[float]:
@@ -92,7 +96,7 @@ class Stage:
         return self._at(self.region.runs)
 
     def sample(self, count: int) -> tuple[Array, Array]:
-        return self._at(self.region.sample(count))
+        return self._at(self.region.sample(count if len(self.mean.columns) == 1 else count // VECTOR_THINNING))
 
     def importance(self, y: Array) -> Array:
         return self.scale.importance(y)
@@ -115,7 +119,7 @@ def distil(mean: Mean, typical: Array, region: Region, aim: float, sharers: int 
 
     Where that is hard, so many ranges will do, shared in quadrature among the `sharers` whose errors will be added.
     """
-    stage = Stage(mean, mean.scale(typical, aim), region)
+    stage = Stage(mean, mean.scale(typical, region, aim), region)
     enough = aim * max(np.ptp(typical, axis=0).max() / deviations(typical).max() / np.sqrt(sharers), 1)
     error, expansion = stage.refined(aim, enough, FEW if mean.cheaper_levels else MOST)
     if mean.cheaper_levels and error > aim:
@@ -129,7 +133,7 @@ def distil(mean: Mean, typical: Array, region: Region, aim: float, sharers: int 
 def _as_input(mean: Mean, stage: Stage, aim: float) -> Expansion:
     """An expansion of a cheaper level that is centred and spans about 1, as the features do."""
     typical = mean.typical(stage.region)
-    scale = mean.scale(typical, aim)
+    scale = mean.scale(typical, stage.region, aim)
     expansion = replace(stage, mean=mean, scale=scale).refined(aim, aim, FEW)[1]
     scores, weights = scale.scores(typical), expansion.weights.copy()
     weights[0] -= scores.mean()

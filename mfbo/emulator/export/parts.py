@@ -13,6 +13,9 @@ from mfbo.models.curves.posterior import Entry, VectorPosterior
 from mfbo.models.curves.reduction import shares_units
 from mfbo.models.routing import reducible
 
+#: Components are cheap to refine, so entries that hardly vary are held to this share of the liveliest one's error.
+QUIET = 0.25
+
 
 @dataclass(frozen=True, eq=False)
 class Decoder:
@@ -51,7 +54,7 @@ def _part(mean: Mean, region: Region, aim: float) -> Part:
     # The components are smooth and few, where the entries are many and may have kinks at their limits.
     vector, level = first.vector, mean.level
     decoder = Decoder(vector.reduction.offset(vector.count, level), vector.vectors, vector.reduction.limits(level))
-    return Part(_components(vector, level, region, aim * error_units(typical)), spreads, decoder)
+    return Part(_components(vector, level, region, aim * error_units(typical, QUIET)), spreads, decoder)
 
 
 def _components(vector: VectorPosterior, level: float, region: Region, allowed: Array) -> tuple[Distilled, ...]:

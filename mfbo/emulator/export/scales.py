@@ -12,8 +12,6 @@ from mfbo.models.curves.reduction import shares_units
 ROUNDING = 1e-9
 #: On a logarithmic scale, a relative error counts at least this much against an absolute one in standard deviations.
 RELATIVE = 0.25
-#: An entry of a curve or field that hardly varies is held to this share of the liveliest one's deviation.
-QUIET = 0.25
 MOST_COMPONENTS = 200
 #: While it is refined, a vector's error is judged on about this many entries.
 JUDGED_ENTRIES = 500
@@ -24,10 +22,10 @@ def deviations(means: Array) -> Array:
     return np.maximum(means.std(axis=0), ROUNDING * np.abs(means).max(axis=0) + 1e-150)
 
 
-def error_units(means: Array) -> Array:
-    """(outputs,): what each one's error is measured in while it is refined."""
+def error_units(means: Array, quiet: float = 1.0) -> Array:
+    """(outputs,): deviations, which along a curve or field are at least the share `quiet` of the liveliest one's."""
     own = deviations(means)
-    return np.maximum(own, QUIET * own.max() * shares_units(means.std(axis=0)))
+    return np.maximum(own, quiet * own.max() * shares_units(means.std(axis=0)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -90,7 +90,7 @@ def _errors(content: bytes, emulator: Fitted, level: float, region: Region) -> A
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     space, outputs = emulator.space, len(emulator.outputs)
-    count = np.clip(MOST_VALUES // outputs, FEWEST_CHECKED, CHECKED_POINTS)
+    count = min(max(MOST_VALUES // outputs, FEWEST_CHECKED), CHECKED_POINTS)
     largest = np.zeros(outputs)
     for values in blocks_of(np.vstack([region.runs[:count], region.sample(count)]), outputs + WORKSPACE):
         x = np.column_stack([*space.columns(values).values()]).astype(float)
