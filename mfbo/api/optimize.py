@@ -20,6 +20,7 @@ def minimize(
     quantile: float | None = None,
     chance: float | None = None,
     correlations: CorrelationsLike = None,
+    x0: Any = None,
     **options: Unpack[Options],
 ) -> OptimizationResult | RobustResult:
     """The lowest value of the simulator's target level that `budget` can find and verify.
@@ -32,12 +33,12 @@ def minimize(
         A list or a dict of variables, or a `Pool`. A distribution is an input that nobody chooses.
     budget
         The most that may be spent, in the units of the simulator's costs.
-    objective, constraints, input_constraints, tolerance, quantile, chance, correlations
+    objective, constraints, input_constraints, tolerance, quantile, chance, correlations, x0
         See `mfbo.tasks.Minimize`.
     options
         See `Loop` and `Loop.run`.
     """
-    task = Minimize(objective, constraints, input_constraints, tolerance, quantile, chance, correlations)
+    task = Minimize(objective, constraints, input_constraints, tolerance, quantile, chance, correlations, x0=x0)
     return run_task(minimize, task, simulator, space, budget, options)
 
 
@@ -53,8 +54,9 @@ def maximize(
     quantile: float | None = None,
     chance: float | None = None,
     correlations: CorrelationsLike = None,
+    x0: Any = None,
     **options: Unpack[Options],
 ) -> OptimizationResult | RobustResult:
     """As `minimize`, for the highest value."""
-    task = Maximize(objective, constraints, input_constraints, tolerance, quantile, chance, correlations)
+    task = Maximize(objective, constraints, input_constraints, tolerance, quantile, chance, correlations, x0=x0)
     return run_task(maximize, task, simulator, space, budget, options)

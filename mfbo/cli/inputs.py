@@ -1,5 +1,6 @@
 """The [inputs] and [pool] of a study's file."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -7,7 +8,9 @@ import pandas as pd
 from mfbo import checks
 from mfbo.cli.tables import Table
 from mfbo.data import cells
+from mfbo.data.columns import positions
 from mfbo.data.reading import read_table
+from mfbo.fidelities import Fidelities
 from mfbo.space import Categorical, Fixed, Integer, Pool, Real, Space, as_space
 from mfbo.space.described import variable_from_description
 from mfbo.space.variables import Variable, as_variable
@@ -67,6 +70,23 @@ def read_range(table: Table) -> Real | Integer:
     if "step" in table:
         raise table.error("an integer moves in steps of 1. Drop one of the two.", "step")
     return Integer(low, high, log)
+
+
+def read_choice(name: str, written: str, choices: Sequence[Any]) -> Any:
+    """The one of `choices` that a word on the command line means."""
+    position = positions(pd.Series([written], dtype=object), choices)[0]
+    if position < 0:
+        raise ValueError(f"{name}={written!r} is not known. {checks.choices(written, choices)}")
+    return choices[position]
+
+
+def read_fidelity(written: str | None, fidelities: Fidelities) -> Any:
+    if written is None:
+        return None
+    if not fidelities.continuous:
+        return read_choice("--fidelity", written, fidelities.labels)
+    setting = cells.to_number(written.strip())
+    return fidelities.label(fidelities.level(written if setting is None else setting))
 
 
 def is_text(column: pd.Series) -> bool:

@@ -13,12 +13,12 @@ from mfbo.arrays import Array
 from mfbo.cli.inputs import is_text
 from mfbo.cli.study_file import StudyFile
 from mfbo.data import cells
+from mfbo.data.cells import as_text
 from mfbo.data.reading import read_table
 from mfbo.formulas import TextFormula
 from mfbo.formulas.base import variables_of
 from mfbo.loop import Loop
 from mfbo.records import Evaluation, Outcome, Request
-from mfbo.report.spreadsheet import as_text
 from mfbo.simulators.answers import seeds_of
 from mfbo.space import Categorical, Pool
 from mfbo.space.variables import Variable
@@ -93,7 +93,9 @@ class Sheet:
         values = self._values(rows)
         if not np.allclose(told.select(self._needed).T, [values[name] for name in self._needed], 1e-9, 0, True):
             row = self._table.index[rows[0]]
-            raise ValueError(f"Run {told.request.id} was told before with other outputs than row {row} has.")
+            raise ValueError(
+                f"Run {told.request.id} was told before with other outputs than row {row} has: see mfbo amend."
+            )
 
     def _inputs(self, request: Request, rows: pd.DataFrame) -> dict[str, Any] | None:
         """The inputs as they are written, if some were rounded.
@@ -201,7 +203,7 @@ def _are_choices(column: pd.Series, asked: Any, choices: Any) -> Array:
 
     def means(cell: Any, choice: Any) -> bool:
         if isinstance(cell, str):
-            cell = cell.removeprefix("'") if as_text(cell[1:]) == cell else cell
+            cell = cells.unprotected(cell)
             if found := cells.matches(cell, choices):
                 return choice in [choices[j] for j in found]
         # A spreadsheet saves 007 as 7.

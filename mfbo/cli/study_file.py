@@ -4,6 +4,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mfbo import checks, models, tasks
 from mfbo.cli.data import read_data
 from mfbo.cli.files import read_toml, store_of
@@ -14,6 +16,7 @@ from mfbo.formulas import Misfit, expressions
 from mfbo.loop import Loop
 from mfbo.loop.stored import read_store
 from mfbo.simulators.simulator import by_hand
+from mfbo.space import Pool
 from mfbo.store import StoreError
 from mfbo.store.database import is_database
 
@@ -70,6 +73,10 @@ class StudyFile:
                 keywords["input_constraints"] = [constraint for part in parts for constraint in part]
         if name == "calibrate" and "observed" not in keywords:
             raise document.error("calibrate needs [observed], with a line for each output, such as: depth = 3.1")
+        if isinstance(self.space, Pool) and not isinstance(x0 := keywords.get("x0", {}), dict):
+            with study.blamed("x0"):
+                labels = [checks.one_of("x0", row, self.space.frame.index) for row in np.atleast_1d(x0).tolist()]
+                keywords["x0"] = self.space.frame.loc[labels]
         self._task_keywords = keywords
         with study.blamed():
             return kind(**_with_priors(keywords))

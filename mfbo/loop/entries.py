@@ -1,4 +1,4 @@
-"""What a user tells, adds and amends. Each is checked in full before the books change."""
+"""What a user tells, adds, amends and asks about. Each is checked in full before the books change."""
 
 import time
 from dataclasses import dataclass, replace
@@ -12,6 +12,8 @@ from mfbo.loop.ledger import id_of
 from mfbo.records import ADDED, SINGLE_OUTPUT, Evaluation, Failure, Request
 from mfbo.simulators.answers import Answer, ShapeError, failure_of, read_answer
 from mfbo.simulators.external import inputs_by_name
+from mfbo.tasks.base import Planner
+from mfbo.tasks.study import Study
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,21 @@ def amend_run(books: Books, request: Request | int, entry: Entry) -> None:
         books.archive.revise([moved.id])
         books.archive.note(amendments=amendments, headline=None, answer=None)
         books.save()
+
+
+def before(books: Books, request: Request | int) -> tuple[Planner, Study, Request]:
+    """A planner of its own for the study without `request` and what came of it, and the request in today's terms."""
+    key, ledger = id_of(request), books.ledger
+    if key not in range(len(ledger.requests)):
+        raise ValueError(f"The request with id {key} was never asked for.")
+    request, fits = books.questions.restated(ledger.requests[key])
+    if not fits.all():
+        raise ValueError(f"Run {key} is at a level, choice or fixed value that the study no longer has.")
+    study = books.snapshot()
+    if key not in ledger.pending:
+        given, evaluations = ([e for e in runs if e.request.id < key] for runs in (study.given, study.evaluations))
+        study = replace(study, given=given, evaluations=evaluations, pending=(), memory=None)
+    return books.task.planner(study), study, request
 
 
 def _told(books: Books, key: int) -> Evaluation:

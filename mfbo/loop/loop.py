@@ -19,7 +19,7 @@ from mfbo.loop.books import Books
 from mfbo.loop.borrowing import Borrower
 from mfbo.loop.comparison import LevelComparison
 from mfbo.loop.driver import Driver
-from mfbo.loop.entries import Entry, add_run, amend_run, tell_run
+from mfbo.loop.entries import Entry, add_run, amend_run, before, tell_run
 from mfbo.loop.framing import whole
 from mfbo.loop.job import OutageError
 from mfbo.loop.progress import ProgressBar
@@ -33,6 +33,7 @@ from mfbo.space import Space, as_space
 from mfbo.store import StoreError
 from mfbo.store.database import as_path
 from mfbo.tasks.base import Task
+from mfbo.tasks.explanation import Explanation, explain
 from mfbo.tasks.result import Result
 from mfbo.tasks.study import Study
 
@@ -161,6 +162,11 @@ class Loop:
         return self._books.ledger.wanted
 
     @property
+    def refusal(self) -> str | None:
+        """Why the latest `ask` gave nothing, unless the task is only waiting for a pending run."""
+        return self._books.refusal
+
+    @property
     def asked(self) -> int:
         """How many ids have been given out."""
         return len(self._books.ledger.requests)
@@ -195,6 +201,25 @@ class Loop:
         with self._turn.lock:
             level = None if fidelity is None else self._books.setup.fidelities.level(fidelity)
             return self._books.ask(can_wait, reissue, level)
+
+    def explain(self, request: Request | int, level: float = 0.95) -> Explanation:
+        """Why a run was asked for, and what it is likely to show. The study is not changed.
+
+        Parameters
+        ----------
+        request
+            What `ask` returned, or its id. One that has been told is explained from the runs before it.
+        level
+            The probability that each interval holds its output.
+
+        Returns
+        -------
+        Explanation
+            With the `reason` in words, and the predicted `outputs`.
+        """
+        with self._turn.lock:
+            planner, study, request = before(self._books, request)
+        return explain(self.task.describe()["task"], planner, study, request, checks.probability("level", level))
 
     def use_data(self, data: Data | str | PathLike | None) -> None:
         """Take `data` as the free runs, in place of any given before. None leaves the study without any."""
@@ -385,6 +410,7 @@ class Loop:
             headline = result.headline()
             if archive:
                 lines = result.answer() if result.quick or not quick_only else {}
+                lines |= result.insights() if result.stop_reason and not quick_only else {}
                 archive.note(headline=headline, answer={str(name): str(text) for name, text in lines.items()})
         except Exception:
             log.debug("There is no answer yet", exc_info=True)

@@ -1,5 +1,6 @@
 """What a report is made of. The template has a macro for each kind of block, and escapes every value."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -70,4 +71,6 @@ def _template() -> jinja2.Template:
 def _shown(value: Any) -> str:
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return ""
+    if isinstance(value, float) and math.isinf(value):
+        return "−∞" if value < 0 else "∞"
     return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -5,7 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,13 @@ from mfbo import records
 from mfbo.loop.stored import read_store
 from mfbo.records import Evaluation, RunTable
 from mfbo.report import agreement, figures
-from mfbo.report.blocks import Block, Definitions, Grid, Paragraph, Section, render
+from mfbo.report.answers import answer_blocks
+from mfbo.report.blocks import Block, Grid, Paragraph, Section, render
+from mfbo.report.influence import influence_blocks
 from mfbo.store.database import refuse_store
-from mfbo.tasks.optimize import OptimizationResult
+from mfbo.tasks.calibrate import CalibrationResult
+from mfbo.tasks.emulate import EmulationResult
+from mfbo.tasks.history import charged, listed, table
 from mfbo.tasks.result import Result
 
 log = logging.getLogger(__name__)
@@ -57,8 +61,12 @@ def write_report(
 class Page:
     def __init__(self, result: Result) -> None:
         self.result, self.study = result, result.study
-        self.evaluations = [*self.study.everything, *self.study.controls]
-        self.names = records.output_names(self.evaluations)[:MOST_OUTPUTS]
+        self.senses, self.limits = result.aims
+        self.listed, aside = listed(self.study), set(self.study.set_aside)
+        self.evaluations = [evaluation for evaluation in self.listed if evaluation not in aside]
+        returned = records.output_names(self.evaluations)
+        named = [*self.senses, *(name for name in self.limits if name in returned), *returned]
+        self.names = tuple(dict.fromkeys(named))[:MOST_OUTPUTS]
 
     @cached_property
     def runs(self) -> RunTable:
@@ -66,40 +74,52 @@ class Page:
 
     def html(self, title: str) -> str:
         study = self.study
-        count = sum(len(evaluation.ok) for evaluation in study.evaluations) + len(study.controls)
+        count = sum(len(evaluation.ok) for evaluation in charged(study))
         state = f"It stopped because {study.stop_reason}." if study.stop_reason else "It has not finished."
         parts = {
-            "answer": ("Answer", self._answer),
+            "answer": ("Answer", partial(answer_blocks, self.result)),
             "progress": ("Progress", self._progress),
+            "inputs": ("How the inputs matter", partial(influence_blocks, self.result)),
             "spending": ("Spending by level", self._spending),
             "agreement": ("How the levels agree", self._agreement),
             "failures": ("Failures", self._failures),
+            **({"changes": ("Changes", self._changes)} if study.changes or study.amendments else {}),
             "runs": ("Runs", self._runs),
         }
-        subtitle = f"{count:,} runs cost {study.spent:.6g} of {study.budget:.6g}. {state} Seed {study.seed}."
+        subtitle = (
+            f"{count:,} runs cost {self.result.spent:.6g} of {self.result.budget:.6g}. {state} Seed {study.seed}."
+        )
         sections = [Section(key, heading, list(_guarded(part))) for key, (heading, part) in parts.items()]
         return render(title, subtitle, sections)
 
-    def _answer(self) -> Iterator[Block]:
-        lines = self.result.answer()
-        yield Definitions(lines) if lines else Paragraph("There is none yet.")
-        if "pareto" in lines:
-            front = self.result.pareto  # type: ignore[attr-defined]
-            yield Grid(front.drop(columns=["run_fidelity", "run_cost", "run_status", "run_origin", "run_reason"]))
+    def _changes(self) -> Iterator[Block]:
+        rows = [
+            (f"after {change['after']:,} runs", text) for change in self.study.changes for text in change["changed"]
+        ]
+        rows += [
+            (f"run {amendment['id']}", f"amended; it was {amendment['was']}") for amendment in self.study.amendments
+        ]
+        yield Grid(pd.DataFrame(rows, columns=["when", "what"]))
 
     def _progress(self) -> Iterator[Block]:
         if not self.runs.ok.any():
             yield Paragraph("No run has succeeded.")
             return
-        if type(self.result).plot is not Result.plot:
+        # The plots of these two show no progress, and are in other sections.
+        if type(self.result).plot is not Result.plot and not isinstance(
+            self.result, CalibrationResult | EmulationResult
+        ):
             yield from _guarded(lambda: iter([figures.picture(self.result.plot(), "The result")]))
         # The plot of a single objective is against cost already.
-        if not isinstance(self.result, OptimizationResult) or len(self.names) > 1:
-            drawn = figures.outputs_against_cost(self.study, self.runs, self.names)
+        if names := self.names[len(self.senses) == 1 :]:
+            drawn = figures.outputs_against_cost(
+                self.study, RunTable.of(self.evaluations, names, self.study.space), names, self.limits
+            )
             yield figures.picture(drawn, "Each run's outputs against the cost so far")
 
     def _spending(self) -> Iterator[Block]:
-        runs, own = self.runs, self.runs.sources >= len(self.study.given)
+        runs = self.runs
+        own = np.array([evaluation.request.id >= 0 for evaluation in self.evaluations], bool)[runs.sources]
         group, labels = agreement.groups(self.study, runs.levels)
         pending = agreement.groups(self.study, np.array([request.level for request in self.study.pending]))[0]
         rows = []
@@ -114,12 +134,15 @@ class Page:
                     "pending": sum(len(r) for r, j in zip(self.study.pending, pending, strict=True) if j == position),
                     "from data": int(((group == position) & ~own).sum()),
                     "cost": cost,
-                    "share of spending": cost / (self.study.spent or 1),
+                    "share of spending": cost / (self.result.spent or 1),
                 }
             )
         frame = pd.DataFrame(rows)
         unused = [name for name in ("pending", "from data") if not frame[name].any()]
         yield Grid(frame.drop(columns=unused), shares=["share of spending"])
+        if aside := self.study.set_aside:
+            count, cost = sum(len(e.ok) for e in aside), sum(e.cost for e in aside)
+            yield Paragraph(f"Another {count:,} runs, which cost {cost:.6g}, do not fit the study as it is now.")
 
     def _agreement(self) -> Iterator[Block]:
         if self.study.fidelities.count == 1:
@@ -143,8 +166,8 @@ class Page:
 
     def _failures(self) -> Iterator[Block]:
         alike: dict[Any, list[Evaluation]] = defaultdict(list)
-        for evaluation in self.study.evaluations:
-            if evaluation.failure:
+        for evaluation in charged(self.study):
+            if evaluation.failure and evaluation.request.origin != records.CONTROL:
                 # Messages that differ only in a folder or a decimal number tell of the same trouble.
                 alike[re.sub(r" See .*|-?\d+\.\d+(e.\d+)?", "", evaluation.failure.reason)].append(evaluation)
         rows = [
@@ -162,13 +185,15 @@ class Page:
 
     def _runs(self) -> Iterator[Block]:
         latest, room = [], MOST_RUNS
-        for evaluation in reversed(self.evaluations):
+        for evaluation in reversed(self.listed):
             if room <= 0:
-                yield Paragraph(f"The last {MOST_RUNS:,} of {len(self.runs.ok):,}. mfbo export writes them all.")
+                yield Paragraph(
+                    f"The last {MOST_RUNS:,} of {sum(len(e.ok) for e in self.listed):,}. mfbo export writes them all."
+                )
                 break
-            latest.append(evaluation.rows(slice(-room, None)))
+            latest.append(evaluation if len(evaluation.ok) <= room else evaluation.rows(slice(-room, None)))
             room -= len(evaluation.ok)
-        frame = records.history(latest[::-1], self.study.space)
+        frame = table(self.study, latest[::-1])
         if frame.empty:
             yield Paragraph("There are none yet.")
             return

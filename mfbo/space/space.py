@@ -62,6 +62,12 @@ class Space:
         """(dim,): which variables can vary."""
         return np.array([variable.size > 1 for variable in self.variables])
 
+    @property
+    def held(self) -> dict[str, Any]:
+        """The values of the inputs that cannot vary, by name."""
+        columns = self.columns(self.from_unit(np.zeros((1, self.dim))))
+        return {name: columns[name].tolist()[0] for name, free in zip(self.names, self.free, strict=True) if not free}
+
     def _each(self, method: str, columns: Array) -> list[Array]:
         return [getattr(variable, method)(columns[:, j]) for j, variable in enumerate(self.variables)]
 

@@ -11,6 +11,8 @@ from mfbo.tasks.study import Study
 
 #: The origins of runs that an estimator or a chain counts on, at just that point and level.
 SAMPLED = ("pilot", "sample", "warm-up", "chain")
+#: The tag of a request whose level the user chose, where a task has no other use for tags.
+CHOSEN = {"level": "chosen"}
 
 
 def is_sample(run: Request | Proposal) -> bool:
@@ -34,5 +36,9 @@ def propose_at(planner: Planner, study: Study, region: Region, level: float) -> 
     runs = RunTable.of(study.everything, (), study.space)
     if not already_run(study, runs, proposal.values[None], level)[0]:
         return replace(proposal, level=level, cost=None, tag=None)
+    return spread_at(study, runs, region, level)
+
+
+def spread_at(study: Study, runs: RunTable, region: Region, level: float) -> Proposal | Stop:
     values = farthest(study, runs, region, level)
     return Proposal(values[0], level, "start") if len(values) else EXHAUSTED

@@ -38,8 +38,7 @@ def table(study: Study, evaluations: Sequence[Evaluation], names: tuple[str, ...
     """A row for each run of some `listed` evaluations, with a column for each of the outputs `names`."""
     if names is not None or study.set_aside:
         names = records.output_names(evaluations) if names is None else names
-        aside = set(study.set_aside)
-        used = np.repeat([e not in aside for e in evaluations], [len(e.ok) for e in evaluations])
+        used = np.repeat([e.request.space is study.space for e in evaluations], [len(e.ok) for e in evaluations])
         evaluations = [_with_outputs(evaluation, names) for evaluation in evaluations]
     if study.set_aside and evaluations:
         parts = [records.history(list(run), space) for space, run in groupby(evaluations, lambda e: e.request.space)]
@@ -56,6 +55,9 @@ def table(study: Study, evaluations: Sequence[Evaluation], names: tuple[str, ...
             was.setdefault(amendment["id"], []).append(amendment["was"])
         texts = {key: f"was {'; then '.join(entries)}" for key, entries in was.items()}
         frame["run_amended"] = frame["run_id"].map(texts).where(frame["run_origin"] != CONTROL)
+    # `Data.from_frame` reads these, and so needs no arguments.
+    by_level = sorted(evaluations, key=lambda e: (e.request.space is study.space, e.request.level))
+    frame.attrs.update(inputs=list(study.space.names), levels=list(dict.fromkeys(e.request.fidelity for e in by_level)))
     return frame
 
 

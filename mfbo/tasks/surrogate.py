@@ -20,6 +20,7 @@ from mfbo.tasks.base import BUDGET_SPENT, EXHAUSTED, Proposal, Stop
 from mfbo.tasks.costs import CostModel, LevelGain
 from mfbo.tasks.failures import FailureModel
 from mfbo.tasks.repeats import shows_noise
+from mfbo.tasks.result import emulator_of
 from mfbo.tasks.study import Study
 
 #: Raise it when a model's state changes its meaning: stored studies then refit from the beginning.
@@ -128,16 +129,7 @@ class Surrogate:
         study = self.study
         if not self.names:
             raise ValueError("There is no emulator yet, as no run has succeeded.")
-        return Emulator.fitted(
-            study.model,
-            study.everything,
-            self.names,
-            study.space,
-            study.fidelities,
-            study.noise,
-            study.seed,
-            stochastic=study.stochastic,
-        )
+        return emulator_of(study, self.names)
 
     @property
     def reserve(self) -> float:

@@ -52,7 +52,7 @@ def test_status_reads_a_store_in_use_without_numpy(mfbo_command, write):
         printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
         assert "in use" in mfbo_command("ask", 2)
     assert "state     running" in printed
-    assert "pending   1" in printed
+    assert "pending   1 run, with id 1" in printed
     assert "no  [2Jlicence" in printed
     assert "not running" in mfbo_command("status")
 

@@ -151,6 +151,11 @@ class CalibrationResult(Result):
             raise ValueError(self._estimate.warnings[0])
         return self._flat
 
+    @property
+    def has_measurements(self) -> bool:
+        """Whether there are any to predict, which a `log_likelihood` hides."""
+        return isinstance(self._problem.likelihood, GaussianLikelihood)
+
     @cached_property
     def predictions(self) -> pd.DataFrame:
         """A row per measurement: `observed`, the simulator's `mean` and `sd`, and 90% limits for a new measurement."""

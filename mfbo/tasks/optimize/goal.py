@@ -20,9 +20,11 @@ class Goal:
     #: "min" or "max" by text or `Formula`. None is the one output that is not constrained.
     objectives: dict[Any, str]
     limits: dict[Any, tuple[float, float]]
+    #: The designs to beat, as the user wrote them.
+    x0: Any = None
 
     @staticmethod
-    def of(objective: Any, constraints: Any, sense: str) -> "Goal":
+    def of(objective: Any, constraints: Any, sense: str, x0: Any = None) -> "Goal":
         if objective is None or isinstance(objective, str | Formula) or callable(objective):
             objective = {objective: sense}
         elif isinstance(objective, list | tuple):
@@ -42,7 +44,7 @@ class Goal:
             label = "objective" if len(objective) == 1 else f"objective_{position}"
             term = None if key is None else term_of(key, "objective", label)
             ways[term] = checks.one_of(f"objective[{key!r}]", way, SIGNS)
-        return Goal(ways, limits_of(constraints))
+        return Goal(ways, limits_of(constraints), x0)
 
     @property
     def has_formulas(self) -> bool:

@@ -7,6 +7,7 @@
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,9 +15,14 @@ import numpy as np
 
 from mfbo.acquisition import ExpectedImprovement
 from mfbo.acquisition.plugins import as_acquisition
+from mfbo.records import Request
 from mfbo.space.region import Region
 from mfbo.tasks.base import BUDGET_SPENT, EXHAUSTED, Proposal, Stop, Wait
+from mfbo.tasks.chosen_level import CHOSEN, spread_at
+from mfbo.tasks.explanation import Chances
 from mfbo.tasks.optimize import confirmation, heuristics
+from mfbo.tasks.optimize.baseline import baseline_values, next_baseline
+from mfbo.tasks.optimize.chances import chances
 from mfbo.tasks.optimize.constrained import ConstrainedAcquisition
 from mfbo.tasks.optimize.goal import Goal
 from mfbo.tasks.optimize.result import OptimizationResult
@@ -42,6 +48,7 @@ class Optimizer:
         at_target = any(block.request.level == study.fidelities.target for block in study.given if block.request.id < 0)
         study.check_data(self.needs if at_target else self.cheap_needs)
         self.region = Region(study.space, input_constraints)
+        self.x0 = baseline_values(goal.x0, study, self.region)
         default = study.acquisition is None or study.acquisition == "improvement"
         self.acquisition = None if default else as_acquisition(study.acquisition)
         self._latest = self._new_surrogate(study)
@@ -71,6 +78,8 @@ class Optimizer:
         levels, target, members = surrogate.levels, surrogate.target, self.region.members
         if target not in levels:
             return BUDGET_SPENT
+        if first := next_baseline(surrogate, self.x0):
+            return first
         if members is not None and not surrogate.noisy and already_run(study, surrogate.runs, members, target).all():
             return confirmation.check_noise(surrogate) or EXHAUSTED
         if _runs_allowed(study) < 2:
@@ -91,6 +100,29 @@ class Optimizer:
         if left >= 2 and (check := confirmation.check_noise(surrogate, left)):
             return check
         return self._search(study, levels, last=left < 2)
+
+    def propose_at(self, study: Study, level: float) -> Proposal | Stop:
+        """The best run at a level that the user has chosen."""
+        surrogate = self._surrogate(study)
+        if level == surrogate.target and (first := next_baseline(surrogate, self.x0)):
+            return first
+        if not surrogate.cost_model.affords(study.cost(level) or 0.0, level):
+            # The user may spend what the search would keep for the target.
+            surrogate = self._new_surrogate(study)
+            surrogate.cost_model = replace(surrogate.cost_model, reserve=0.0)
+        start = starting_run(surrogate)
+        if start and start.level == level:
+            return replace(start, tag=CHOSEN)
+        if not surrogate.modelled or (start and surrogate.runs.ok.sum() < study.space.free.sum() + 2):
+            spread = spread_at(study, surrogate.runs, self.region, level)
+            return replace(spread, tag=CHOSEN) if isinstance(spread, Proposal) else spread
+        choice = self._choose(surrogate, [level])
+        if choice.worth == -np.inf:
+            return BUDGET_SPENT if study.fidelities.measured else EXHAUSTED
+        return replace(surrogate.proposal(choice.values, level, choice.origin), tag=CHOSEN)
+
+    def chances(self, study: Study, request: Request) -> Chances:
+        return chances(self._surrogate(study), request.values, request.level)
 
     def _search(self, study: Study, levels: Sequence[float], last: bool) -> Proposal | Stop | Wait:
         surrogate, choice = self._surrogate(study), None

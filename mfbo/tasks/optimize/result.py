@@ -13,6 +13,8 @@ from mfbo.arrays import Array
 from mfbo.emulator import Emulator
 from mfbo.plots import progress
 from mfbo.tasks.history import history_rows
+from mfbo.tasks.optimize.baseline import baseline_rows, baseline_values
+from mfbo.tasks.optimize.insights import Insights
 from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
 from mfbo.tasks.result import Result
 from mfbo.tasks.study import Study
@@ -24,6 +26,8 @@ class OptimizationResult(Result):
 
     With several objectives they hold an entry for each point of the Pareto front, which `pareto` gives as a table.
     """
+
+    quick = True
 
     def __init__(self, study: Study, surrogate: OptimizationSurrogate, starting: Callable[[], object]) -> None:
         # The surrogate's runs are the study's, but that those with penalty values have failed.
@@ -79,6 +83,20 @@ class OptimizationResult(Result):
         low, high = np.sort(np.array(surrogate.estimates.interval(level))[:, surrogate.front] * surrogate.signs, axis=0)
         return self._objectives(low), self._objectives(high)
 
+    def output_intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
+        """As `interval`, for one objective and each constrained output, by name."""
+        surrogate = self._surrogate
+        ends = np.array(surrogate.estimates.interval(checks.probability("level", level)))[:, surrogate.front[:1]]
+        pairs = np.sort(ends * surrogate.signs, axis=0).reshape(2, -1).T.tolist()
+        return {name: (low, high) for name, (low, high) in zip(surrogate.names, pairs, strict=False)}
+
+    @property
+    def aims(self) -> tuple[dict[str, str], dict[str, tuple[float, float]]]:
+        surrogate = self._surrogate
+        ends = np.array(surrogate.goal.bounds(surrogate.names)).T.tolist()
+        senses = dict(zip(surrogate.names, surrogate.goal.objectives.values(), strict=False))
+        return senses, {surrogate.names[j]: (ends[j][0], ends[j][1]) for j in surrogate.limits}
+
     @property
     def outputs(self) -> Any:
         """Every output of the run, by name. Objectives and constrained outputs are valued as `fun` is."""
@@ -122,6 +140,76 @@ class OptimizationResult(Result):
         """Of the objectives and constrained outputs, from every run."""
         return self._surrogate.emulator
 
+    @cached_property
+    def _baseline(self) -> tuple[Array, bool] | None:
+        """The signed objectives of the best point of `x0` that has been run, and whether it is feasible."""
+        surrogate = self._surrogate
+        if surrogate.goal.x0 is None or not len(surrogate.estimates.rows):
+            return None
+        values = baseline_values(surrogate.goal.x0, surrogate.study, surrogate.region)
+        points = np.flatnonzero(baseline_rows(surrogate, values, surrogate.estimates.rows))
+        feasible = np.intersect1d(points, surrogate.verified)
+        means = surrogate.estimates.mean[feasible if len(feasible) else points, : surrogate.objective_count]
+        return (means[means[:, 0].argmin()], len(feasible) > 0) if len(means) else None
+
+    @property
+    def baseline(self) -> Any:
+        """The objective at `x0`, or at the best of several; None without one. Several objectives give an array."""
+        if self._baseline is None:
+            return None
+        values = self._baseline[0] * self._surrogate.goal.signs
+        return values.item() if len(values) == 1 else values
+
+    @property
+    def improvement(self) -> Any:
+        """How much better `fun` is than `baseline`, in the same form. It can be negative if `x0` is not feasible."""
+        if self._baseline is None or not self.feasible:
+            return None
+        signs = self._surrogate.goal.signs
+        return (self.baseline - self.fun) * (signs.item() if len(signs) == 1 else signs) + 0.0
+
+    def _against_baseline(self) -> dict[str, str]:
+        if self.improvement is None or self._baseline is None:
+            return {}
+        gain, remark = self.improvement, "" if self._baseline[1] else " but is not feasible"
+        if self._surrogate.objective_count > 1:
+            beating = np.count_nonzero((gain >= 0).all(axis=1) & (gain > 0).any(axis=1))
+            return {"against x0": f"{beating} points beat x0, which gives {_rounded(self.baseline.tolist())}{remark}"}
+        if remark:
+            return {"against x0": f"x0 gives {self.baseline:.6g}{remark}"}
+        share = f" ({abs(gain / self.baseline):.1%})" if self.baseline else ""
+        verdict = f"{abs(gain):.4g}{share} {'better' if gain > 0 else 'worse'}" if gain else "no better"
+        return {"against x0": f"{verdict} than x0, which gives {self.baseline:.6g}"}
+
+    @cached_property
+    def _insights(self) -> Insights:
+        return Insights(self._surrogate)
+
+    @property
+    def limiting(self) -> pd.DataFrame:
+        """The bounds and constraints that hold a single objective back, strongest first.
+
+        Each row has its `kind`, `name`, `side` and `limit`, and the model's `gain` per unit that it is eased.
+        """
+        return self._insights.limiting
+
+    @property
+    def cheap_levels_paid(self) -> bool | None:
+        """Whether the cheap runs point to the answer, rank the target's runs well, or lower the model's error.
+
+        It is None while too few runs tell.
+        """
+        return self._insights.cheap_levels_paid
+
+    @property
+    def more_budget_pays(self) -> bool | None:
+        """Whether the model expects a gain that is worth another run at the target."""
+        return self._insights.more_budget_pays
+
+    def insights(self) -> dict[str, str]:
+        with threads_for(len(self._surrogate.runs.ok)):
+            return self._insights.in_words()
+
     def headline(self) -> str:
         if not self.feasible:
             return ""
@@ -141,6 +229,7 @@ class OptimizationResult(Result):
             return {
                 "pareto": f"{len(self.fun)} points",
                 **{name: f"{low:.6g} to {high:.6g}" for name, low, high in ranges},
+                **self._against_baseline(),
             }
         x = self.x
         lines = {
@@ -149,6 +238,7 @@ class OptimizationResult(Result):
         }
         if surrogate.noisy:
             lines["fun"] += " (estimated from noisy runs; 95% interval {:.6g} to {:.6g})".format(*self.interval())
+        lines |= self._against_baseline()
         return lines | ({"outputs": _rounded(shown)} if len(shown := self._shown_outputs()) > 1 else {})
 
     def _shown_outputs(self) -> dict[str, float]:
@@ -176,7 +266,8 @@ class OptimizationResult(Result):
         if count > 1:
             at_target = runs.outputs[(runs.levels == surrogate.target) & runs.ok, :count]
             return progress.pareto(at_target, self._front[1][:, :count], surrogate.names, ax)
-        best = np.full(len(runs.ok), np.nan)
+        low, high = surrogate.goal.bounds(surrogate.names)
+        broken, best = (runs.outputs < low) | (runs.outputs > high), np.full(len(runs.ok), np.nan)
         best[surrogate.estimates.rows[surrogate.verified]] = surrogate.estimates.mean[surrogate.verified, 0]
         if fidelities.continuous:
             groups, labels = (runs.levels == surrogate.target).astype(int), ["below the target", "target"]
@@ -190,6 +281,7 @@ class OptimizationResult(Result):
             np.fmin.accumulate(best) * surrogate.signs[0],
             surrogate.names[0],
             ax,
+            broken.any(axis=1),
         )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from mfbo import checks
 from mfbo.space import Distribution
 from mfbo.space.copula import CorrelationsLike
+from mfbo.tasks.optimize.baseline import described
 from mfbo.tasks.optimize.composite import FormulaOptimizer
 from mfbo.tasks.optimize.goal import Goal
 from mfbo.tasks.optimize.planner import Optimizer
@@ -33,6 +34,8 @@ class Minimize:
         Where some inputs are distributions, the probability with which each constraint must hold, such as 0.999.
     correlations
         Rank correlations between distributions, such as `{("load", "span"): 0.6}`.
+    x0
+        The design in use today, or a list of them. Each is run first, at the target, so the answer is never worse.
     """
 
     sense = "min"
@@ -46,8 +49,10 @@ class Minimize:
         quantile: float | None = None,
         chance: float | None = None,
         correlations: CorrelationsLike = None,
+        *,
+        x0: Any = None,
     ) -> None:
-        self.goal = Goal.of(objective, constraints, self.sense)
+        self.goal = Goal.of(objective, constraints, self.sense, x0)
         self.input_constraints = input_constraints
         self.tolerance = None if tolerance is None else checks.positive("tolerance", tolerance)
         self.risk = Risk.of(quantile, chance, correlations)
@@ -58,10 +63,13 @@ class Minimize:
         return f"{type(self).__name__}({', '.join(repr(name) for name in self.goal.objectives if name is not None)})"
 
     def describe(self) -> dict[str, Any]:
-        return {"task": "optimize", **self.goal.describe(), **self.risk.describe()}
+        x0 = {} if self.goal.x0 is None else {"x0": described(self.goal.x0)}
+        return {"task": "optimize", **self.goal.describe(), **self.risk.describe(), **x0}
 
     def planner(self, study: Study) -> Optimizer | RobustOptimizer:
         if any(isinstance(variable, Distribution) for variable in study.space.variables):
+            if self.goal.x0 is not None:
+                raise ValueError("x0 cannot be combined with uncertain inputs, since one run does not value a design.")
             requirements = Requirements(self.goal.objectives, self.goal.limits, self.risk)
             return RobustOptimizer(study, requirements, self.input_constraints, self.tolerance)
         for name in self.risk.describe():

@@ -1,5 +1,6 @@
 """The answer of a reliability study."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -91,6 +92,13 @@ class ReliabilityResult(Result):
             return {}
         shares = zip(self._surrogate.copula.names, self._design.importance.tolist(), strict=True)
         return dict(sorted(shares, key=lambda pair: -pair[1]))
+
+    @property
+    def aims(self) -> tuple[dict[str, str], dict[str, tuple[float, float]]]:
+        ends: dict[str, dict[float, float]] = {}
+        for limit in self._surrogate.limits:
+            ends.setdefault(limit.label, {})[limit.sign] = limit.value
+        return {}, {label: (own.get(1, -math.inf), own.get(-1, math.inf)) for label, own in ends.items()}
 
     def headline(self) -> str:
         figures = (self.study.memory or {}).get("estimate")
