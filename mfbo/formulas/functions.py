@@ -154,9 +154,11 @@ class Calls:
     def _at_once(self, outputs: Array, values: Array) -> Array | None:
         shape = outputs.shape[:-1]
         samples = {name: np.broadcast_to(column, shape) for name, column in self._inputs(values).items()}
+        # Views that cannot be written to, since copies would take as long as the function.
+        outputs = np.broadcast_to(outputs, outputs.shape)
         samples |= {key: outputs[..., at] for key, at in self.columns.items()}
         try:
-            results = np.asarray(self.formula.function({key: own.copy() for key, own in samples.items()}))
+            results = np.asarray(self.formula.function(samples))
         except Exception:
             return None
         if results.shape != shape or results.dtype.kind not in "fiub":

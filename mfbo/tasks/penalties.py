@@ -71,8 +71,8 @@ def _penalties(runs: RunTable, study: Study, signs: Array, limits: tuple[Array, 
     outputs, features = np.where(found, np.nan, runs.outputs), study.space.features(runs.values)
     levels = np.zeros(len(outputs)) if study.fidelities.continuous else runs.levels
     groups = [levels == level for level in np.unique(levels)]
-    for j, y in enumerate(outputs.T):
-        found[:, j] |= np.isin(y, _codes(y, groups))
+    for j in np.flatnonzero(_looks_like_code(outputs).any(axis=0)):
+        found[:, j] |= np.isin(outputs[:, j], _codes(outputs[:, j], groups))
     feasible = allowed & ~((outputs < low) | (outputs > high)).any(axis=1)
     # Only a value that nobody wants can be a penalty: a bad objective, or one beyond a limit.
     unwanted: list[tuple] = [(j, sign, -np.inf, feasible) for j, sign in enumerate(signs)]

@@ -4,7 +4,6 @@ A number, or an entry of a short vector, is a channel of its own. A long vector 
 basis. The map is linear and the same at every level, so levels in different units stay proportional.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,11 +28,14 @@ class Channels:
     families: Array
 
     @staticmethod
-    def of(training: Training, vectors: Sequence[Array], noisy: bool) -> "Channels":
-        """`vectors` has the columns of each number or vector."""
-        known = np.isfinite(training.y)
-        # Entries are only reduced together if the same levels give them.
-        given = np.array([known[training.levels == level].any(axis=0) for level in np.unique(training.levels)])
+    def of(training: Training, noisy: bool) -> "Channels":
+        known, single = np.isfinite(training.y), np.ones(training.y.shape[1], bool)
+        for vector in training.vectors:
+            single[vector] = False
+        vectors = [*map(np.array, training.vectors), *np.flatnonzero(single)[:, None]]
+        # Entries are only reduced together if each level gives them alike: always, sometimes or never.
+        by_level = [known[training.levels == level] for level in np.unique(training.levels)]
+        given = np.array([how(own, axis=0) for own in by_level for how in (np.any, np.all)])
         patterns = np.unique(np.packbits(given, axis=0), axis=1, return_inverse=True)[1].ravel()
         if sum(min(len(columns), MOST_SCORES) for columns in vectors) > MOST_CHANNELS:
             vectors = [np.arange(known.shape[1])]
@@ -48,7 +50,8 @@ class Channels:
             variances.append(basis.score_variances(training.noise_std[:, columns] ** 2))
         gradient = training.gradient if len(groups) == known.shape[1] else None
         gradient = None if gradient is None else gradient[..., np.concatenate(groups)]
-        reduced = replace(training, y=np.hstack(scores), noise_std=np.sqrt(np.hstack(variances)), gradient=gradient)
+        noise_std = np.sqrt(np.hstack(variances))
+        reduced = replace(training, y=np.hstack(scores), noise_std=noise_std, gradient=gradient, vectors=())
         return Channels(reduced, loadings, families)
 
 

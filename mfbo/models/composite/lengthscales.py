@@ -2,7 +2,7 @@
 
     K = k(x, x') + 1 + linear (x - 1/2)'(x' - 1/2) + nugget I
 
-After Gu and Berger (2016), "Parallel partial Gaussian process emulation for computer models with massive output".
+Sharing it is known as parallel partial emulation.
 """
 
 from dataclasses import dataclass, replace

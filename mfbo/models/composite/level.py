@@ -186,8 +186,11 @@ class Level:
         if self.below is not None and (below := points.below) is not None:
             slope = own.slope[..., None]
             variance += slope**2 * below.variance
-            shared = slope * (below.variance - np.einsum("qhrp,qhrp->qhp", whitened, self._whitening @ inherited))
-            run_variance = below.variance + self.below.run_noise[..., None] + 10 * self.below.rounding
+            through = self._whitening @ inherited
+            shared = slope * (below.variance - np.einsum("qhrp,qhrp->qhp", whitened, through))
+            # This level's runs tell of the level below too.
+            unknown = np.maximum(below.variance - slope**2 * np.einsum("qhrp,qhrp->qhp", through, through), 0)
+            run_variance = unknown + self.below.run_noise[..., None] + 10 * self.below.rounding
             removed = [shared**2 / run_variance, *((shared / run_variance) ** 2 * part for part in below.removed)]
         gradient = self._gradient(points, slopes) if with_gradient else None
         return Projection(points, mean, np.maximum(variance, 0), whitened, removed, gradient)

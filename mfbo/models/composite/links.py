@@ -24,19 +24,18 @@ ALIKE = 0.9
 ERROR, ERROR_WIDTH = 0.2, 1.3
 SIZES = np.geomspace(0.002, 4, 8)
 #: Its forms: the prior; the position of the correlation (typical, as below, or fitted to the level); and the shares
-#: of a constant, a linear trend, an error of scale, a shift of the inputs, a stationary part and noise.
+#: of a constant, a linear trend, an error of scale, a shift of the inputs, a mixing of the channels (an error in drag
+#: goes with the lift), a stationary part and noise.
 FORMS = np.array(
     [
-        [0.3, 0, 1.0, 0.25, 0.25, 0.25, 0.25, 0],
-        [0.25, 1, 3.0, 0.05, 0.4, 0.5, 0.05, 0],
-        [0.2, 1, 1.0, 0.1, 0.1, 0.1, 0.7, 0],
-        [0.2, 2, 1.0, 0.3, 0.1, 0.1, 1.0, 0],
-        [0.05, 0, 1.0, 0.25, 0.25, 0.25, 0.25, 0.03],
+        [0.3, 0, 1.0, 0.25, 0.25, 0.25, 0.6, 0.25, 0],
+        [0.25, 1, 3.0, 0.05, 0.4, 0.5, 0.4, 0.05, 0],
+        [0.2, 1, 1.0, 0.1, 0.1, 0.1, 0.0, 0.7, 0],
+        [0.2, 2, 1.0, 0.3, 0.1, 0.1, 0.2, 1.0, 0],
+        [0.05, 0, 1.0, 0.25, 0.25, 0.25, 0.4, 0.25, 0.03],
     ]
 )
 FITTED = 2
-#: In every form, the share of a mixing of the channels: an error in drag goes with the lift.
-MIXING = 0.4
 #: The share of the trend that goes to the inputs by how much they matter below.
 RELEVANT = 0.8
 #: The share of noise that each form gains where the runs are known to have some.
@@ -168,10 +167,10 @@ def _candidates(level: Level, below: Level, fitted_nugget: Array, rough: bool) -
     forms = FORMS[FORMS[:, 1] == FITTED] if len(level.x) > MANY_RUNS else FORMS
     relation, form, size = np.array([*product(range(len(relations)), range(len(forms)), range(len(SIZES)))]).T
     offset, slope, unit, *free = np.array([*relations.values()])[relation].transpose(1, 2, 0)
-    prior, kernel, constant, linear, scale, shift, stationary, nugget = forms[form].T
+    prior, kernel, constant, linear, scale, shift, mixing, stationary, nugget = forms[form].T
     variance = (unit * SIZES[size]) ** 2
     related = np.array([name != "unrelated" for name in relations])[relation]
-    error = [constant, linear, scale * related, shift * related, MIXING * related]
+    error = [constant, linear, scale * related, shift * related, mixing * related]
     coefficients = variance[..., None] * (np.transpose(error) @ _unit_variances(seen.regressors, spread, width))
     coefficients[..., [0, 1 + width, 2 + width]] += np.stack(free, axis=-1) ** 2
     nugget = np.where(kernel == FITTED, fitted_nugget[:, None], nugget + rough * NOISES[form])

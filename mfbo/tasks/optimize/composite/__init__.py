@@ -1,4 +1,4 @@
-"""Optimise formulas of a simulator's outputs, by modelling the outputs (Astudillo and Frazier 2019)."""
+"""Optimise formulas of a simulator's outputs, by modelling the outputs: composite Bayesian optimisation."""
 
 from mfbo.tasks.optimize.composite.planner import FormulaOptimizer
 

@@ -7,7 +7,7 @@ its expected improvement has a slope even where no draw improves.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import special
@@ -15,18 +15,20 @@ from scipy import special
 from mfbo.arrays import Array
 from mfbo.formulas import BoundFormula
 from mfbo.gp.posterior import Posterior
-from mfbo.models.composite import OutputMoments, OutputsPosterior
 from mfbo.space import Categorical, Space
 
+if TYPE_CHECKING:
+    from mfbo.models.composite import OutputMoments, OutputsPosterior
+
 #: Draws, in opposite pairs; and how many do for a great many outputs, as the formula then takes most of the time.
-DRAWS, FEW_DRAWS, MANY_OUTPUTS = 32, 16, 200
+DRAWS, FEW_DRAWS, MANY_OUTPUTS = 32, 12, 200
 #: The width of each draw's Gaussian, as a share of the draws' spread.
 BANDWIDTH = 0.25
 #: The recommendation has the best mean of draws at this share of their distance from the centre. The full mean would be
 #: ruled by the few draws in which the link is poor, and would keep to the runs; the centre alone would stray anywhere.
 PULLED = 0.3
 #: Outputs are drawn in blocks of about this many numbers, which stay in cache.
-BLOCK = 2**17
+BLOCK = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ def normal_draws(channels: int, outputs: int, rng: np.random.Generator) -> Array
 class FormulaDraws:
     """Of all a goal's formulas, which share the draws of the outputs."""
 
-    outputs: OutputsPosterior
+    outputs: "OutputsPosterior"
     terms: Sequence[Term]
     normals: Array
     #: Those below the target at which a run is considered.
@@ -79,8 +81,8 @@ class FormulaDraws:
 
     @property
     def few(self) -> slice:
-        """Half of the pairs."""
-        return slice(None, None, 2)
+        """Some of the pairs, which do for a mean."""
+        return slice(None, None, 2 if len(self.normals) == DRAWS else 3)
 
     def of_channels(self, channels: Array, remainder: Array, x: Array) -> Array:
         """(terms, draws, p) from channels (draws, p, q) at features `x`."""
@@ -94,7 +96,7 @@ class FormulaDraws:
             results[..., rows] = [term(outputs, values[rows]) for term in self.terms]
         return results
 
-    def channels(self, moments: OutputMoments, scale: float = 1.0) -> Array:
+    def channels(self, moments: "OutputMoments", scale: float = 1.0) -> Array:
         """(draws, p, q), at `scale` times their distance from the centre. A pair of draws shares its hypothesis."""
         mean, half = moments.mean, len(self.normals) // 2
         hypotheses = np.tile(((np.arange(half) + 0.5) * len(mean) / half).astype(int), 2)
@@ -134,8 +136,8 @@ class DrawsAt:
     @cached_property
     def _moves(self) -> list[Array]:
         centre, normals = self.moments.centre, self.draws.normals[self.draws.few]
-        still = self._formulas(centre)
-        return [self._formulas(centre + np.sqrt(part) * normals) - still for part in self.moments.removed]
+        results = [self._formulas(centre + np.sqrt(part) * normals) for part in self.moments.removed]
+        return [own - own.mean(axis=1, keepdims=True) for own in results]
 
     def moves(self, level: float) -> Array:
         """How far a run at a cheap `level` might move each formula."""
@@ -155,8 +157,7 @@ class FormulaPosterior(Posterior):
         """The draws (draws, p), their variance below the mean (p,), and the levels' correlations (p, k, k)."""
         at, shares = self.draws.at(x), np.ones((len(x), len(levels)))
         if self.after is not None:
-            moves = at.moves(self.after)[self.position]
-            draws = at.likely[self.position] + moves - moves.mean(axis=0)
+            draws = at.likely[self.position] + at.moves(self.after)[self.position]
         else:
             draws = at.full[self.position]
             for k in np.flatnonzero(np.isin(levels, self.draws.levels)):

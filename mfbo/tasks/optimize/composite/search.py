@@ -22,10 +22,18 @@ ROUNDING = 1e-10
 PAID = 0.3
 #: It takes only every third run if it promises less than this share of what another run does.
 MINOR = 0.25
+#: A cheap run's gain is divided by this power of its share of the target's cost.
+FAVOUR = 0.3
 #: Cheap runs in a row may cost this share of one at the target.
 STREAK = 0.8
 #: So many of the target's first runs are compared with a cheap one, within this distance per root of the inputs.
 COMPARED, NEARBY = 6, 0.03
+
+
+def favour_cheap(surrogate: OptimizationSurrogate, values: Array, levels: Sequence[float]) -> Array:
+    """A cheap run also teaches about the points around it, which its gain leaves out; the cheaper, the more so."""
+    shares = np.array([surrogate.study.cost(level) or 0 for level in levels]) / (surrogate.reserve or np.inf)
+    return -FAVOUR * np.log(np.clip(shares, 0.01, 1)) * (surrogate.objective_count == 1)
 
 
 def _target_is_due(surrogate: OptimizationSurrogate) -> bool:
@@ -40,9 +48,10 @@ def compare(surrogate: OptimizationSurrogate, levels: Sequence[float]) -> Choice
     """A cheap run where the target has just been run, unless one is nearby. Only such pairs test the link."""
     study, runs = surrogate.study, surrogate.runs
     at_target = runs.values[runs.ok & (runs.levels == surrogate.target)]
-    if len(levels) < 2 or not 0 < len(at_target) <= COMPARED or study.fidelities.continuous:
+    cheap = [level for level in levels if level < surrogate.target]
+    if not cheap or not 0 < len(at_target) <= COMPARED or study.fidelities.continuous:
         return None
-    level, values = levels[-2], at_target[-1:]
+    level, values = cheap[-1], at_target[-1:]
     made = [runs.values[runs.levels == level], *(own.values for own in study.pending if own.level == level)]
     gap = cdist(*map(study.space.features, (values, np.vstack(made)))).min(initial=np.inf)
     wanted = gap > NEARBY * np.sqrt(study.space.dim) and (study.cost(level) or 0) < surrogate.reserve / 3
@@ -100,7 +109,7 @@ def choose(surrogate: OptimizationSurrogate, levels: Sequence[float], tolerance:
         return comparison
     if surrogate.target in levels and _target_is_due(surrogate):
         levels = [surrogate.target]
-    step = Step(surrogate, levels, tolerance)
+    step = Step(surrogate, levels, tolerance, [favour_cheap, heuristics.discount_bounds])
     best = step.search(gain_of(surrogate), "search")
     other = heuristics.restart(step, best) or best
     choice = converge(step, other) or other

@@ -8,14 +8,14 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.emulator import Emulator
 from mfbo.formulas import BoundFormula, MissingOutput
-from mfbo.formulas.base import Names, columns_of, positions_of, variables_of
+from mfbo.formulas.base import Names, columns_of, positions_of
 from mfbo.gp.training import usable_rows
 from mfbo.models import Fit, Model, Posterior, Training
 from mfbo.models.base import State
@@ -31,6 +31,9 @@ from mfbo.tasks.repeats import shows_noise
 from mfbo.tasks.study import Study
 from mfbo.tasks.surrogate import Surrogate
 
+if TYPE_CHECKING:
+    from mfbo.models.composite import Channels, OutputsPosterior
+
 #: With more runs than this, the library's models for large data take over.
 MOST_RUNS = 1000
 
@@ -45,6 +48,11 @@ def returned_names(study: Study) -> Names:
 
 def with_runs(study: Study, everything: Sequence[Evaluation]) -> Study:
     return replace(study, given=everything[: len(study.given)], evaluations=everything[len(study.given) :])
+
+
+def _failed_as(runs: Sequence[Evaluation], screened: Sequence[Evaluation]) -> list[Evaluation]:
+    pairs = zip(runs, screened, strict=True)
+    return [own if own.ok is other.ok else replace(own, ok=other.ok, failure=other.failure) for own, other in pairs]
 
 
 class OutputsSurrogate(Surrogate):
@@ -67,10 +75,12 @@ class ValuesSurrogate(OptimizationSurrogate):
     def __init__(self, study: Study, terms: Terms, region: Region) -> None:
         self.terms, self.region, self.original, target = terms, region, study, study.fidelities.target
         valued = [terms.valued(own, own.request.level == target) for own in study.everything]
-        for position, (own, screened) in enumerate(zip(valued, self.outputs.study.everything, strict=True)):
-            if screened.ok is not own.ok:
-                valued[position] = replace(own, ok=screened.ok, failure=screened.failure)
+        # A failure code may show in an output, and a penalty in a formula. Either fails the run for both.
+        valued = _failed_as(valued, self.outputs.study.everything)
         super().__init__(replace(with_runs(study, valued), noise={}), terms.goal, region)
+        if any(own is not screened for own, screened in zip(valued, self.study.everything, strict=True)):
+            failed = with_runs(study, _failed_as(study.everything, self.study.everything))
+            self.outputs = OutputsSurrogate(failed, region, self.outputs.names)
 
     @cached_property
     def bound(self) -> list[BoundFormula]:
@@ -97,7 +107,7 @@ class ValuesSurrogate(OptimizationSurrogate):
     def training(self) -> Training:
         """With noise a formula is of the outputs' means, which the mean of its values misses if it curves.
 
-        So the repeats at each point give way to the jackknife's pseudo-values (Tukey 1958).
+        So the repeats at each point give way to the jackknife's pseudo-values.
         """
         training = super().training
         if not self.noisy or not self.bound:
@@ -134,7 +144,16 @@ class FormulaSurrogate(ValuesSurrogate):
 
     @property
     def modelled(self) -> bool:
-        return bool(self.bound) and self.outputs.modelled
+        if not self.bound or not self.outputs.modelled:
+            return False
+        # A score needs runs that have the whole of its vector.
+        return not np.isnan(self.outputs.training.y).any() or np.isfinite(self._channels.training.y).sum(0).min() >= 2
+
+    @cached_property
+    def _channels(self) -> "Channels":
+        from mfbo.models.composite import Channels  # It loads GPy.
+
+        return Channels.of(self.outputs.training, bool(self.noisy))
 
     def gives(self, output: int, level: float) -> bool:
         """The model knows how much of a formula a level reveals."""
@@ -162,14 +181,10 @@ class FormulaSurrogate(ValuesSurrogate):
         return plain and fidelities.ordered and not fidelities.continuous
 
     @cached_property
-    def _fitted(self) -> tuple[Any, State]:
-        from mfbo.models.composite import Channels, LinkedLevels, OutputsPosterior, SeparateModels
+    def _fitted(self) -> tuple["OutputsPosterior", State]:
+        from mfbo.models.composite import LinkedLevels, OutputsPosterior, SeparateModels
 
-        outputs, start, at = self.outputs, self.warm_start, positions_of(self.outputs.names)
-        # A bare vector is listed whole, and then by its entries.
-        vectors = [np.array([at[name] for name in own]) for own in variables_of(outputs.names).values()]
-        vectors = vectors[:1] if len(vectors[0]) == len(at) else vectors
-        channels = Channels.of(outputs.training, vectors, bool(self.noisy))
+        outputs, start, channels = self.outputs, self.warm_start, self._channels
         rng = self.study.rng("fit", len(outputs.training))
         if self._linked:
             noisy = [bool(shows_noise(outputs.study, outputs.runs, level)) for level in self.study.fidelities.levels]

@@ -61,8 +61,8 @@ class Terms:
             values = np.full((len(evaluation.ok), len(self.formulas)), np.nan)
             outputs, points = evaluation.outputs[evaluation.ok], evaluation.request.values[evaluation.ok]
             for j, formula in enumerate(self.formulas.values() if len(points) else ()):
-                # A cheap level's vector may have another length, which a function cannot take.
-                with suppress(MissingOutput if at_target else ValueError, *[IndexError] * (not at_target)):
+                # A cheap level may give a vector of another length, or lack what one branch of a function reads.
+                with suppress(*([MissingOutput] if at_target else [ValueError, LookupError])):
                     bound = formula.bind(evaluation.names, self.space, zip(outputs, points, strict=True))
                     at = positions_of(evaluation.names)
                     values[evaluation.ok, j] = bound.evaluate(outputs[:, [at[name] for name in bound.reads]], points)
