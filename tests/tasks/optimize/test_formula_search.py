@@ -144,3 +144,9 @@ def test_an_output_may_be_named_like_an_expression():
 def test_a_misspelt_output_stops_the_study():
     with pytest.raises(Exception, match="Did you mean 'lift'"):
         mfbo.minimize(two_levels(plate), SQUARE, objective="drag / lfit", budget=50, seed=0)
+
+
+def test_the_pole_of_a_ratio_is_not_chased():
+    simulator = mfbo.Simulator(plate, fidelities=[0, 0.5, 1], costs=[0.3, 0.3, 1], ordered=False)
+    result = mfbo.minimize(simulator, SQUARE, objective="drag / lift", budget=6, seed=0)
+    assert result.history.query("run_fidelity == 1")["drag / lift"].median() < 1.3

@@ -59,6 +59,26 @@ class Term:
         return inside + self.reach * np.arcsinh((results - inside) / self.reach)
 
 
+def floors_of(terms: Sequence[Term], outputs: Array, values: Array) -> dict[int, float]:
+    """`FormulaDraws.floors`, from runs' `outputs` at `values`.
+
+    A Gaussian draw of a positive denominator may be zero or less, and the search would chase the pole.
+    """
+    complete = np.flatnonzero(np.isfinite(outputs).all(axis=1))
+    if not len(complete) or outputs.shape[1] > MANY_OUTPUTS:
+        return {}
+    run, point = outputs[complete[-1]], values[complete[-1:]]
+    signed = np.nanmin(outputs * np.sign(run), axis=0)
+    trials = run * np.where(np.eye(len(run), dtype=bool), np.array([1, 1e-6, 1e-12])[:, None, None], 1)
+    poles = np.zeros(len(run), bool)
+    for term in terms:
+        usual, near, nearer = term(trials[:, :, None], point)[..., 0]
+        with np.errstate(invalid="ignore"):
+            # A logarithm goes as far again; a formula that is smooth there has all but stopped.
+            poles |= np.abs(nearer - near) > 0.5 * np.abs(near - usual)
+    return {int(j): float(signed[j] * np.sign(run[j]) / 2) for j in np.flatnonzero(poles & (signed > 0))}
+
+
 def normal_draws(channels: int, outputs: int, rng: np.random.Generator) -> Array:
     """(draws, 1, channels): a Latin hypercube of standard normals, whose second half mirrors its first."""
     half = (DRAWS if outputs <= MANY_OUTPUTS else FEW_DRAWS) // 2
@@ -77,6 +97,8 @@ class FormulaDraws:
     normals: Array
     #: Those below the target at which a run is considered.
     levels: list[float]
+    #: By column, half the least size that an output has had, with its sign, if a formula has a pole at its zero.
+    floors: dict[int, float] = field(default_factory=dict)
     _latest: list["DrawsAt"] = field(default_factory=list, init=False)
 
     @property
@@ -93,6 +115,10 @@ class FormulaDraws:
             some = channels[:, (rows := slice(start, start + size))]
             outputs = (some.reshape(-1, len(vectors)) @ vectors).reshape(*some.shape[:2], -1)
             outputs += remainder[rows]
+            for column, floor in self.floors.items():
+                # Below its floor the output only tends to zero, with no kink.
+                share = outputs[..., column] / floor
+                outputs[..., column] = floor * np.where(share < 1, 1 / (2 - np.minimum(share, 1)), share)
             results[..., rows] = [term(outputs, values[rows]) for term in self.terms]
         return results
 

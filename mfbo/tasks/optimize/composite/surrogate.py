@@ -23,7 +23,7 @@ from mfbo.models.routing import default_model
 from mfbo.records import Evaluation, output_names
 from mfbo.space.region import Region
 from mfbo.tasks.optimize.composite.polish import polished
-from mfbo.tasks.optimize.composite.posterior import FormulaDraws, Term, normal_draws
+from mfbo.tasks.optimize.composite.posterior import FormulaDraws, Term, floors_of, normal_draws
 from mfbo.tasks.optimize.composite.terms import Terms
 from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
 from mfbo.tasks.penalties import without_penalties
@@ -202,7 +202,8 @@ class FormulaSurrogate(ValuesSurrogate):
     def draws(self) -> FormulaDraws:
         outputs, terms, study = self._fitted[0], self._terms, self.study
         normals = normal_draws(*outputs.channels.vectors.shape, study.rng("draws"))
-        draws = FormulaDraws(outputs, terms, normals, [level for level in self.levels if level < self.target])
+        cheap, runs = [level for level in self.levels if level < self.target], self.outputs.runs
+        draws = FormulaDraws(outputs, terms, normals, cheap, floors_of(terms, runs.outputs, runs.values))
         x = study.space.features(self.region.sample(32, study.rng("spread")))
         typical = draws.of_channels(outputs.model.moments(x, []).centre, outputs.remainder(x), x)
         return replace(draws, terms=[self._ranged(j, term, typical[j, 0]) for j, term in enumerate(terms)])
