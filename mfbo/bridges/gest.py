@@ -175,7 +175,7 @@ class Generator(gest_api.Generator):
     def _pending_request(self, result: Mapping[str, Any]) -> Request | None:
         if pd.isna(key := result.get("_id")):
             return next((request for request in self.loop.pending if self._is_at(request, result)), None)
-        if key not in range(self.loop.asked):
+        if key not in range(len(self.loop.requests)):
             raise ValueError(f"_id={key!r} was never suggested. Leave it out of points from elsewhere.")
         return next((request for request in self.loop.pending if request.id == key), None)
 
@@ -260,7 +260,7 @@ def _same(given: Any, expected: Any) -> bool:
 def _variable(variable: Any, listed: bool = False) -> Variable:
     if isinstance(variable, fields.ContinuousVariable):
         whole = variable.dtype is not None and np.issubdtype(variable.dtype, np.integer)
-        return Integer(*map(int, variable.domain)) if whole else Real(*variable.domain)
+        return Integer(int(variable.domain[0]), int(variable.domain[1])) if whole else Real(*variable.domain)
     numeric = all(map(checks.is_number, variable.values))
     values = sorted(variable.values, key=None if numeric else str)
     whole = not listed and len(values) > 2 and all(isinstance(value, int) for value in values)

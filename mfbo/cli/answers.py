@@ -65,7 +65,7 @@ def predict(options: Namespace) -> None:
     source = load(path) if path.suffix == ".mfbo" else stored_result(path)
     setting = source if isinstance(source, Emulator) else source.study
     table, x = _points(options.csv, setting.space)
-    fidelity, predicted = read_fidelity(options.fidelity, setting.fidelities), {}
+    fidelity, predicted = read_fidelity(options.fidelity, setting.fidelities), dict[str, Any]()
     for emulator in _emulators(source):
         prediction = emulator.predict(x, fidelity)
         ends = [part.reshape(len(x), len(emulator.outputs)) for part in (prediction.mean, *prediction.interval(level))]

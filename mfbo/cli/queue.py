@@ -123,7 +123,7 @@ def tell(options: Namespace) -> None:
         sheet = Sheet(options.csv, study)
         with _turn(study) as loop:
             count = sheet.tell(loop)
-            print(f"Recorded {count} runs; {len(loop.pending)} are pending. {loop.note_answer()}".strip())
+            print(f"Recorded {count} runs; {len(loop.pending)} are pending. {loop.headline(in_full=True)}".strip())
         return
     if not words or not words[0].isdigit() or (len(words) == 1) == (options.failed is None):
         raise ValueError("Give the run's id, then its outputs or --failed: mfbo tell 7 drag=0.031 lift=0.62")
@@ -135,7 +135,7 @@ def tell(options: Namespace) -> None:
             loop.tell(int(words[0]), Outcome(value, cost=options.cost))
         else:
             loop.tell(int(words[0]), failure=options.failed, cost=options.cost)
-        print(f"Recorded run {words[0]}. {loop.note_answer()}".strip())
+        print(f"Recorded run {words[0]}. {loop.headline(in_full=True)}".strip())
 
 
 def add(options: Namespace) -> None:
@@ -147,7 +147,7 @@ def add(options: Namespace) -> None:
     value = _value(outputs) if outputs else None
     with _turn(study) as loop:
         key = loop.add(x, fidelity, value, failure=options.failed, cost=options.cost)
-        print(f"Recorded run {key}. {loop.note_answer()}".strip())
+        print(f"Recorded run {key}. {loop.headline(in_full=True)}".strip())
 
 
 def amend(options: Namespace) -> None:
@@ -160,7 +160,7 @@ def amend(options: Namespace) -> None:
         told = [evaluation.request for evaluation in loop.study.evaluations if evaluation.request.id == key]
         x = inputs and (study.space.columns(told[0].values) if told else {}) | inputs
         loop.amend(key, value, failure=options.failed, cost=options.cost, x=x or None)
-        print(f"Amended run {key}, which was {loop.study.amendments[-1]['was']}. {loop.note_answer()}".strip())
+        print(f"Amended run {key}, which was {loop.study.amendments[-1]['was']}. {loop.headline(in_full=True)}".strip())
 
 
 def _inputs_and_outputs(words: list[str], space: Space) -> tuple[dict[str, Any], list[str]]:

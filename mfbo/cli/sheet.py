@@ -59,12 +59,11 @@ class Sheet:
 
         Rows that lack an output stay pending, and rows told before are passed over, so a sheet can be told again.
         """
-        pending, answers = {request.id: request for request in loop.pending}, []
-        told = {evaluation.request.id: evaluation for evaluation in loop.study.evaluations}
+        told, answers = {evaluation.request.id: evaluation for evaluation in loop.study.told}, []
         for key, rows in pd.Series(self._ids).groupby(self._ids.astype(int), sort=False).indices.items():
-            request = told[key].request if key in told else pending.get(key)
+            request = loop.requests[key] if key in range(len(loop.requests)) else None
             # A cheap level may have no value for an output, if the row says that it is finished.
-            cheap = request is not None and request.level != loop.study.fidelities.target
+            cheap = request is not None and request.fidelity != loop.study.fidelities.labels[-1]
             if not (self._complete[rows] | (cheap & self._finished[rows])).all():
                 continue
             if request is None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.loop.archive import Archive
-from mfbo.loop.changes import pose
+from mfbo.loop.changes import pose, retire
 from mfbo.loop.framing import advanced, begin, frame
 from mfbo.loop.ledger import Ledger, judge, request_for
 from mfbo.loop.questions import Questions
@@ -25,6 +25,7 @@ from mfbo.simulators.simulator import Simulator, by_hand
 from mfbo.space.region import Region
 from mfbo.tasks.base import BUDGET_SPENT, Proposal, Stop, Task, Wait
 from mfbo.tasks.chosen_level import is_sample, propose_at
+from mfbo.tasks.result import Result
 from mfbo.tasks.study import Study
 from mfbo.threads import threads_for
 
@@ -57,6 +58,9 @@ class Books:
             changes = pose(archive, self.task.describe(), setup, simulator)
             self.questions = Questions(archive.notes, setup.space, setup.fidelities)
             self.ledger, given = archive.resume(setup, self.questions)
+            if self._has_forbidden_requests():
+                changes.append("input_constraints now forbid a pending run")
+                self._begin_afresh(archive)
             working = self.questions.working_levels(self.ledger.evaluations)
             self._recognition = Recognition(archive, setup.fidelities, version, settings, working)
             if setup.given:
@@ -73,6 +77,18 @@ class Books:
         self.ledger.interrupt()
         if changes:
             log.warning("The study has changed: %s.", "; ".join(self.setup.changes[-1]["changed"]))
+
+    def _has_forbidden_requests(self) -> bool:
+        pending = self.ledger.wanted if getattr(self.task, "input_constraints", None) is not None else []
+        return not all(self.region.allows(request.values).all() for request in pending)
+
+    def _begin_afresh(self, archive: Archive) -> None:
+        """Make a new question of the same problem, which is the one way to leave a request behind."""
+        ledger, problem = self.ledger, archive.notes["problem"]
+        retire(archive, problem, problem["levels"]["labels"])
+        self.questions = Questions(archive.notes, self.setup.space, self.setup.fidelities)
+        self.ledger = Ledger.of(self.questions.current, ledger.requests, ledger.evaluations, ledger.controls)
+        archive.note(memory=None)
 
     def _take_up(self, changes: list[str], simulator: Simulator | None) -> None:
         """Carry on after `changes`, with the pending requests that still make sense, and keep them on record."""
@@ -152,6 +168,9 @@ class Books:
         """The study as its task sees it."""
         seconds = self.deadline - time.monotonic()
         return advanced(self.start, self.ledger, seconds_left=seconds, can_wait=can_wait, stop_reason=stop_reason)
+
+    def result(self) -> Result:
+        return self.planner.result(self.snapshot(stop_reason=self.stop_reason))
 
     def ask(self, can_wait: bool, reissue: bool = True, level: float | None = None) -> Request | None:
         if self._recognition:

@@ -70,5 +70,5 @@ def _free(evaluation: Evaluation, key: int) -> Evaluation:
     """As in a table, a run counts if it has any output."""
     request = replace(evaluation.request, id=key, cost=0.0, origin="data", block=True)
     answered = evaluation.failure is None or evaluation.failure.kind in ("nan", "shape")
-    ok = np.isfinite(evaluation.outputs).any(axis=1) if answered else evaluation.ok
+    ok: Any = np.isfinite(evaluation.outputs).any(axis=1) if answered else evaluation.ok
     return replace(evaluation, request=request, cost=0.0, ok=ok, failure=None if ok.all() else evaluation.failure)

@@ -37,7 +37,7 @@ def pose(store: Notes, task: Mapping[str, Any], setup: Study, simulator: Simulat
     changes = [*asked, *terms, *differences.cost_changes(old["levels"], new["levels"], names)]
     # Samples stay samples at another cost, and whichever of their outputs are averaged.
     if terms or (asked and not _only_other_integrands(old["task"], new["task"])):
-        _retire(store, old, names)
+        retire(store, old, names)
     store.note(problem=old | new if changes else new | old)
     if changes:
         rename_levels(store, old["levels"], new["levels"], names)
@@ -51,13 +51,14 @@ def _only_other_integrands(old: Mapping[str, Any], new: Mapping[str, Any]) -> bo
     return old["task"] == "integrate" and {**old, "outputs": None} == {**new, "outputs": None}
 
 
-def _retire(store: Notes, problem: Mapping[str, Any], names: list[Any]) -> None:
+def retire(store: Notes, problem: Mapping[str, Any], names: list[Any]) -> None:
     """List `problem` among the earlier ones, each of which keeps what its levels are called today."""
     labels = problem["levels"]["labels"]
-    renamed = dict(zip(labels, names, strict=True))
+    # A level that is long gone loses its name to one that now takes it.
+    renamed = {name: None for name in names if name not in labels} | dict(zip(labels, names, strict=True))
     kept = {key: problem[key] for key in ("task", "space", "distributions", "levels") if key in problem}
     latest = kept | {"labels": store.notes.get("labels") if "pool" in problem["space"] else None, "names": labels}
-    earlier = [*store.notes.get("earlier", []), latest]
+    earlier: list[dict[str, Any]] = [*store.notes.get("earlier", []), latest]
     store.note(earlier=[entry | {"names": [renamed.get(n, n) for n in entry["names"]]} for entry in earlier])
 
 

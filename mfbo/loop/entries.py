@@ -17,7 +17,7 @@ from mfbo.tasks.study import Study
 
 
 @dataclass(frozen=True)
-class Entry:
+class RunEntry:
     """The arguments of `Loop.tell`."""
 
     value: Any
@@ -60,12 +60,12 @@ class Entry:
         return replace(request, values=values)
 
 
-def tell_run(books: Books, request: Request | int, entry: Entry) -> None:
+def tell_run(books: Books, request: Request | int, entry: RunEntry) -> None:
     request = entry.moved(books.ledger.find(request))
     books.record(entry.judged(books, request, entry.answer(request)))
 
 
-def add_run(books: Books, fidelity: Any, entry: Entry) -> int:
+def add_run(books: Books, fidelity: Any, entry: RunEntry) -> int:
     space, fidelities, ledger = books.setup.space, books.setup.fidelities, books.ledger
     values, level = space.parse(entry.x), float(fidelities.level(fidelity))
     if len(values) != 1:
@@ -82,7 +82,7 @@ def add_run(books: Books, fidelity: Any, entry: Entry) -> int:
     return request.id
 
 
-def amend_run(books: Books, request: Request | int, entry: Entry) -> None:
+def amend_run(books: Books, request: Request | int, entry: RunEntry) -> None:
     old = _told(books, id_of(request))
     if entry.value is None and entry.failure is None and entry.cost is None and entry.x is None:
         raise TypeError("amend needs what to correct: a value, failure=, cost= or x=.")

@@ -6,6 +6,7 @@ added, reach it as given runs, and it has what is left of the budget. So no old 
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -90,7 +91,7 @@ def _judged(evaluation: Evaluation, planner: Planner, study: Study) -> Evaluatio
     except ValueError:
         # It was made before a wanted output was measured, and still tells of the others.
         return evaluation
-    ok = np.isfinite(evaluation.select(needed)).all(axis=1)
+    ok: Any = np.isfinite(evaluation.select(needed)).all(axis=1)
     if np.array_equal(ok, evaluation.ok):
         return evaluation
     failure = evaluation.failure or Failure(f"it has no finite value for one of {list(needed)}", "nan")

@@ -1,10 +1,8 @@
 """Ask for a run, tell its answer, repeat."""
 
-import logging
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any, Self
@@ -18,29 +16,20 @@ from mfbo.loop.archive import Archive
 from mfbo.loop.books import Books
 from mfbo.loop.borrowing import Borrower
 from mfbo.loop.comparison import LevelComparison
-from mfbo.loop.driver import Driver
-from mfbo.loop.entries import Entry, add_run, amend_run, before, tell_run
+from mfbo.loop.entries import RunEntry, add_run, amend_run, before, tell_run
 from mfbo.loop.framing import whole
-from mfbo.loop.job import OutageError
-from mfbo.loop.progress import ProgressBar
-from mfbo.loop.rescue import rescue
+from mfbo.loop.noting import AnswerNotes
+from mfbo.loop.running import run_to_end
 from mfbo.loop.workers import workers_for
 from mfbo.models.base import Model, check_model
 from mfbo.records import Request
 from mfbo.simulators.external import externals
 from mfbo.simulators.simulator import Simulator, as_noise, as_simulator
 from mfbo.space import Space, as_space
-from mfbo.store import StoreError
 from mfbo.store.database import as_path
 from mfbo.tasks.base import Task
 from mfbo.tasks.explanation import Explanation, explain
-from mfbo.tasks.result import Result
 from mfbo.tasks.study import Study
-
-log = logging.getLogger(__name__)
-
-#: Only after this many seconds does a running study stop now and then to work out a slow answer for `mfbo status`.
-PATIENCE = 10
 
 
 class Loop:
@@ -127,7 +116,7 @@ class Loop:
         version = self.simulator.version if self.simulator and version is None else version
         self._borrower = Borrower(self.simulator, version, settings or {}, None if store is None else as_path(store))
         setup = replace(setup, given=tuple(self._borrower.runs(data, setup)))
-        archive, self._began = None if store is None else Archive(store), time.monotonic()
+        archive = None if store is None else Archive(store)
         self._books, self._turn = Books(task, setup, time.monotonic() + seconds, archive), Turn()
         try:
             if archive and self.simulator and not archive.notes:
@@ -138,15 +127,20 @@ class Loop:
             if archive:
                 archive.close()
             raise
+        self._notes = AnswerNotes(self._books)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if error:
+            self._books.close()
+        else:
+            self.close()
 
     def close(self) -> None:
         """Release the store, so that another loop may resume from it."""
+        self._notes.catch_up()
         self._books.close()
 
     def __repr__(self) -> str:
@@ -167,9 +161,9 @@ class Loop:
         return self._books.refusal
 
     @property
-    def asked(self) -> int:
-        """How many ids have been given out."""
-        return len(self._books.ledger.requests)
+    def requests(self) -> Sequence[Request]:
+        """Every request by its id, whether it is pending, told, or left behind by a change of question."""
+        return self._books.ledger.requests
 
     @property
     def study(self) -> Study:
@@ -178,7 +172,7 @@ class Loop:
 
     def result(self) -> Any:
         """The task's result from the runs told so far."""
-        return self._books.planner.result(self._books.snapshot(stop_reason=self._books.stop_reason))
+        return self._books.result()
 
     def ask(self, *, fidelity: Any = None, reissue: bool = True, can_wait: bool = False) -> Request | None:
         """The next run to make.
@@ -256,7 +250,7 @@ class Loop:
             The inputs that were really run, if they are not quite the request's, as when they were rounded.
         """
         with self._turn.lock:
-            tell_run(self._books, request, Entry(value, failure, cost, x))
+            tell_run(self._books, request, RunEntry(value, failure, cost, x))
 
     def add(
         self,
@@ -286,7 +280,7 @@ class Loop:
             Its id, for `amend`.
         """
         with self._turn.lock:
-            key = add_run(self._books, fidelity, Entry(value, failure, cost, x))
+            key = add_run(self._books, fidelity, RunEntry(value, failure, cost, x))
             return key
 
     def amend(
@@ -310,7 +304,7 @@ class Loop:
             As for `tell`. By default they stay as they were.
         """
         with self._turn.lock:
-            amend_run(self._books, request, Entry(value, failure, cost, x))
+            amend_run(self._books, request, RunEntry(value, failure, cost, x))
 
     def run(
         self,
@@ -347,75 +341,18 @@ class Loop:
             raise TypeError(f"callback must be a function of the result so far, not {callback!r}.")
         team = workers_for(simulator, books.setup.space, workers, executor, books.deadline)
         books.first_say = LevelComparison(simulator).propose
-        bar = ProgressBar(progress, books.setup.budget, books.ledger.spent, self.headline, wanted=bool(books.archive))
-        driver = Driver(team, books)
+        return run_to_end(books, team, self._notes, progress, callback)
 
-        def goes_on() -> bool:
-            bar.update(books.ledger.spent)
-            try:
-                if callback:
-                    callback(self.result())
-            except StopIteration:
-                return False
-            return True
+    def headline(self, *, in_full: bool = False) -> str:
+        """The answer so far in a few words. The store keeps it, for `mfbo status`.
 
-        books.ledger.interrupt()
-        try:
-            books.note_ending(None)
-            books.stop_reason = driver.drive(goes_on)
-            bar.update(books.ledger.spent, last=True)
-            books.note_ending(books.stop_reason)
-            result = self.result()
-            if books.archive:
-                self._note_answer(quick_only=False, result=result)
-                books.save()
-        except BaseException as error:
-            driver.salvage()
-            self._abandon(error)
-            raise
-        finally:
-            team.close()
-            bar.close()
-            if books.archive:
-                books.archive.close()
-        return result
-
-    def _abandon(self, error: BaseException) -> None:
-        """Keep what can be kept, without hiding `error` behind another."""
-        books, reason = self._books, f"it was interrupted by {type(error).__name__}"
-        if isinstance(error, OutageError):
-            error.args = (books.secrecy.hide(str(error)),)
-            reason = f"there was an outage. {str(error).splitlines()[0]}".removesuffix(".")
-        books.ledger.interrupt()
-        with suppress(StoreError):
-            books.note_ending(reason)
-        try:
-            result = self.result()
-        except Exception:
-            result = Result(books.snapshot(stop_reason=books.stop_reason))
-        rescue(error, result, sum(len(evaluation.ok) for evaluation in books.ledger.evaluations))
-
-    def headline(self) -> str:
-        """The answer so far in a few words. The store keeps the latest, for `mfbo status`."""
-        return self._note_answer(quick_only=time.monotonic() < self._began + PATIENCE)
-
-    def note_answer(self) -> str:
-        """As `headline`, and the store keeps the whole answer, however long that takes to work out."""
-        return self._note_answer(quick_only=False)
-
-    def _note_answer(self, quick_only: bool, result: Result | None = None) -> str:
-        archive = self._books.archive
-        try:
-            result = result or self.result()
-            headline = result.headline()
-            if archive:
-                lines = result.answer() if result.quick or not quick_only else {}
-                lines |= result.insights() if result.stop_reason and not quick_only else {}
-                archive.note(headline=headline, answer={str(name): str(text) for name, text in lines.items()})
-        except Exception:
-            log.debug("There is no answer yet", exc_info=True)
-            return ""
-        return headline
+        Parameters
+        ----------
+        in_full
+            Whether the store also keeps the whole answer where that is slow to work out, as it is in a calibration.
+        """
+        with self._turn.lock:
+            return self._notes.note(in_full)
 
     def _checked(self, simulator: Any) -> Simulator:
         if simulator is None and self.simulator is None:

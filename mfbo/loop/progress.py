@@ -24,15 +24,21 @@ class ProgressBar:
         self._headline = headline
         self._due = 0.0 if wanted or not self._bar.disable else float("inf")
 
-    def update(self, spent: float, last: bool = False) -> None:
+    def update(self, spent: float) -> None:
         start = time.monotonic()
-        if start >= self._due or (last and self._due < float("inf")):
+        if start >= self._due:
             headline = self._headline()
             self._due = start + max((time.monotonic() - start) / SHARE, 0.1)
             if not self._bar.disable:
                 self._bar.set_postfix_str(headline, refresh=False)
         if not self._bar.disable:
             self._bar.update(min(spent, self._bar.total) - self._bar.n)
+
+    def finish(self, spent: float, headline: Callable[[], str]) -> None:
+        """Show the final `headline`, however lately the last one was."""
+        if self._due < float("inf"):
+            self._headline, self._due = headline, 0.0
+        self.update(spent)
 
     def close(self) -> None:
         self._bar.close()

@@ -19,6 +19,7 @@ from mfbo.loop.questions import Questions
 from mfbo.records import Evaluation
 from mfbo.simulators.external import inputs_by_name
 from mfbo.simulators.simulator import Simulator
+from mfbo.space import Distribution
 from mfbo.space.described import empirical_inputs, outline_of, variable_from_description
 from mfbo.store import database, rows
 from mfbo.tasks.base import Task
@@ -68,6 +69,9 @@ class Stored:
         ):
             return None
         if kind == "optimize":
+            # Under uncertainty the answer is itself a prediction, which might break the constraints.
+            if not self.start.region_known and any(isinstance(v, Distribution) for v in self.start.space.variables):
+                return None
             objective, constraints = dict(keywords.pop("objectives")), keywords.pop("constraints")
             return tasks.Minimize(objective, constraints, self._input_constraint(), **keywords)
         # The others average over the space, and a store has neither a pool's rows nor a user's function.

@@ -76,7 +76,7 @@ class Page:
         study = self.study
         count = sum(len(evaluation.ok) for evaluation in charged(study))
         state = f"It stopped because {study.stop_reason}." if study.stop_reason else "It has not finished."
-        parts = {
+        parts: dict[str, tuple[str, Callable[[], Iterator[Block]]]] = {
             "answer": ("Answer", partial(answer_blocks, self.result)),
             "progress": ("Progress", self._progress),
             "inputs": ("How the inputs matter", partial(influence_blocks, self.result)),

@@ -10,7 +10,7 @@ from mfbo.arrays import Array
 
 
 @dataclass(frozen=True)
-class Grid:
+class StepGrid:
     """`size` values, from `low` in steps of `step`. Each has a cell of the unit interval, by its width or its log's."""
 
     low: float

@@ -10,7 +10,7 @@ import numpy as np
 
 from mfbo import checks
 from mfbo.arrays import Array
-from mfbo.space.grid import Grid
+from mfbo.space.grid import StepGrid
 
 #: Finer steps than this many to a range would be lost in rounding.
 MOST_STEPS = 1e12
@@ -20,7 +20,7 @@ class Variable(ABC):
     """One input. Its *values* are floats: the user's own number, or the position of a category."""
 
     @property
-    def grid(self) -> Grid | None:
+    def grid(self) -> StepGrid | None:
         """Its values, if they are numbers in even steps."""
         return None
 
@@ -116,10 +116,10 @@ class Real(Variable):
                 )
 
     @cached_property
-    def grid(self) -> Grid | None:
+    def grid(self) -> StepGrid | None:
         if self.step is None:
             return None
-        return Grid(self.low, self.step, int((self.high - self.low) / self.step * (1 + 1e-13) + 1e-9) + 1, self.log)
+        return StepGrid(self.low, self.step, int((self.high - self.low) / self.step * (1 + 1e-13) + 1e-9) + 1, self.log)
 
     @property
     def size(self) -> float:
@@ -181,8 +181,8 @@ class Integer(Variable):
         _check_log(self.low, self.high, self.log)
 
     @cached_property
-    def grid(self) -> Grid:
-        return Grid(self.low, 1, int(self.high - self.low) + 1, self.log)
+    def grid(self) -> StepGrid:
+        return StepGrid(self.low, 1, int(self.high - self.low) + 1, self.log)
 
     @property
     def size(self) -> float:

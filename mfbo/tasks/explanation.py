@@ -126,7 +126,11 @@ def _emulator(planner: Planner, study: Study) -> Emulator | None:
         return None
     top = max(evaluation.request.level for evaluation in usable)
     if top == fidelities.target or fidelities.continuous:
-        return planner.result(study).emulator
+        try:
+            return planner.result(study).emulator
+        except ValueError:
+            # The target has yet to give one of the outputs.
+            return None
     count, names = int(top) + 1, output_names([e for e in usable if e.request.level == top])
     lower = replace(fidelities, labels=fidelities.labels[:count], costs=None)
     noise = {name: stds[:count] for name, stds in study.noise.items()}

@@ -95,3 +95,28 @@ def test_an_integration_shows_its_mean_quantiles_and_indices(mfbo_command, write
     assert [row["first"] for row in found["sobol_indices"].values()] == pytest.approx([0.2, 0.8], abs=0.05)
     write('store = "other.db"', simulator + '\n[data]\nfile = "study.db"', task="minimize", budget=1)
     assert "from data 256" in mfbo_command("ask") + mfbo_command("status")
+
+
+def test_a_sheet_from_before_a_change_can_still_be_told(mfbo_command, write):
+    write()
+    sheet = table(mfbo_command("ask -n 3"))
+    write(inputs="[inputs]\nb = 0.5\na = [0, 2]")
+    sheet.assign(y=[1, 2, 3]).to_csv("sheet.csv", index=False)
+    assert "Recorded 3 runs" in mfbo_command("tell --csv sheet.csv")
+    assert "Recorded 0 runs" in mfbo_command("tell --csv sheet.csv")
+    runs = table(mfbo_command("export"))
+    assert runs[["a", "b"]].to_numpy() == pytest.approx(sheet[["a", "b"]].to_numpy()) and not runs["run_used"].any()
+    mfbo_command("report")
+    assert "could not be worked out" not in Path("study.html").read_text("utf-8")
+
+
+def test_the_emulator_is_exported_as_onnx(mfbo_command, write):
+    runtime = pytest.importorskip("onnxruntime")
+    write(inputs="[inputs]\na = [0, 2]")
+    for a in (0, 0.5, 1, 1.5, 2):
+        mfbo_command(f"add a={a} {3 * a}")
+    mfbo_command("save -o wing.onnx")
+    session = runtime.InferenceSession("wing.onnx")
+    assert session.run(None, {session.get_inputs()[0].name: np.array([[0.8]])})[0].item() == pytest.approx(
+        2.4, abs=0.05
+    )

@@ -214,3 +214,23 @@ def test_a_loaded_store_predicts_no_point_that_constraints_might_forbid(store, t
     loaded = mfbo.load(store)
     assert loaded.x == held.x > 0.4 and loaded.predicted_x is None
     assert loaded.emulator.predict([0.5]).mean == pytest.approx(0.5, abs=0.02)
+
+
+def test_a_pending_run_that_new_input_constraints_forbid_is_not_made(store):
+    with by_hand(store, [(0, 1)]) as loop:
+        kept, forbidden = sorted((loop.ask(), loop.ask()), key=lambda request: request.x[0])
+    task = mfbo.tasks.Minimize(input_constraints=lambda x: x[0] < forbidden.x[0])
+    with by_hand(store, [(0, 1)], task=task) as loop:
+        assert [loop.ask().id, loop.ask().id] == [kept.id, 2] and "forbid" in loop.result().changes[0]
+    assert summarise(store).pending_ids == [kept.id, 2]
+
+
+def test_a_person_may_begin_to_measure_another_output(store):
+    with by_hand(store, [(0, 1)], task=mfbo.tasks.Minimize("u")) as loop:
+        for request in (loop.ask() for _ in range(4)):
+            loop.tell(request, {"u": request.x[0]})
+    with by_hand(store, [(0, 1)], task=mfbo.tasks.Minimize("u", {"v": (0.5, None)})) as loop:
+        assert loop.result().x is None
+        for request in (loop.ask() for _ in range(5)):
+            loop.tell(request, {"u": request.x[0], "v": request.x[0]})
+    assert loop.result().fun == pytest.approx(0.5, abs=0.1) and "u=0.5" in summarise(store).notes["answer"]["outputs"]

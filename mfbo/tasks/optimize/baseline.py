@@ -93,6 +93,6 @@ def next_baseline(surrogate: Surrogate, values: Array) -> Proposal | None:
 def baseline_rows(surrogate: Surrogate, values: Array, rows: Array) -> Array:
     """Which of the surrogate's runs in `rows` are at one of `values`."""
     runs, everything = surrogate.runs, surrogate.study.everything
-    same = np.isclose(runs.values[rows, None], values, rtol=1e-12, atol=0).all(axis=2).any(axis=1)
+    same = np.any(np.isclose(runs.values[rows, None], values, rtol=1e-12, atol=0).all(axis=2), axis=1)
     asked = [everything[source].request for source in runs.sources[rows]]
     return same | np.array([request.origin == ORIGIN and bool(request.tag) for request in asked], bool)

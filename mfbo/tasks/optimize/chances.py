@@ -23,7 +23,7 @@ def chances(surrogate: OptimizationSurrogate, values: Array, level: float) -> Ch
     below = np.array([[_below(surrogate, j, features, value) for j, value in enumerate(point)] for point in front])
     if len(front) > 1:
         ranks = surrogate.study.rng("chances").random((DRAWS, 1, count))
-        unbeaten = (ranks < below).any(axis=2).all(axis=1).mean()
+        unbeaten = np.all((ranks < below).any(axis=2), axis=1).mean()
     else:
         unbeaten = 1 - np.prod(1 - below) if len(front) else 1.0
     (look,) = look_ahead(surrogate.fit.outputs[0], features, [level], target, by_component=True)

@@ -26,7 +26,7 @@ LEAST_PULL = 0.05
 COLUMNS = ["kind", "name", "side", "limit", "gain"]
 
 
-class Limit(NamedTuple):
+class TouchedLimit(NamedTuple):
     kind: str
     name: str
     side: str
@@ -89,14 +89,14 @@ class Stencil:
         means = surrogate.fit.outputs[output].mean(features, surrogate.target)
         return self._differences(means) / stretch(surrogate, self.row, output)
 
-    def _touched(self, kind: str, name: str, value: float, ends: Array, slope: Array) -> Iterator[Limit]:
+    def _touched(self, kind: str, name: str, value: float, ends: Array, slope: Array) -> Iterator[TouchedLimit]:
         # A discrete input cannot come nearer than its step.
         reach = np.linalg.norm(slope * np.maximum(self.widths / 2, NEAR))
         for side, sign, end in (("lower", -1, ends[0]), ("upper", 1, ends[1])):
             if sign * (end - value) < reach and slope.any():
-                yield Limit(kind, name, side, float(end), sign * slope)
+                yield TouchedLimit(kind, name, side, float(end), sign * slope)
 
-    def bounds(self) -> Iterator[Limit]:
+    def bounds(self) -> Iterator[TouchedLimit]:
         space = self.surrogate.study.space
         for j in self.positions:
             variable, slope = space.variables[j], self._differences(self.flat[:, j])
@@ -105,14 +105,14 @@ class Stencil:
                 if not variable.grid or variable.size > 1 / NEAR or limit.limit == self.centre[j]:
                     yield limit
 
-    def constraints(self) -> Iterator[Limit]:
+    def constraints(self) -> Iterator[TouchedLimit]:
         surrogate, outputs = self.surrogate, self.surrogate.runs.outputs[self.row]
         for j, ends in surrogate.limits.items():
             sign = surrogate.signs[j]
             limits = np.sort(sign * np.array(ends))
             yield from self._touched("constraint", surrogate.names[j], outputs[j], limits, sign * self.slope(j))
 
-    def input_constraints(self) -> Iterator[Limit]:
+    def input_constraints(self) -> Iterator[TouchedLimit]:
         constraints = self.surrogate.region.constraints
         if constraints.bounded:
             measured, low, high = constraints.measure(np.vstack([self.centre, self.flat]))

@@ -281,7 +281,7 @@ class OptimizationResult(Result):
             np.fmin.accumulate(best) * surrogate.signs[0],
             surrogate.names[0],
             ax,
-            broken.any(axis=1),
+            broken.sum(axis=1) > 0,
         )
 
 

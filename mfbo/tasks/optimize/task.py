@@ -69,7 +69,7 @@ class Minimize:
     def planner(self, study: Study) -> Optimizer | RobustOptimizer:
         if any(isinstance(variable, Distribution) for variable in study.space.variables):
             if self.goal.x0 is not None:
-                raise ValueError("x0 cannot be combined with uncertain inputs, since one run does not value a design.")
+                raise ValueError("x0= cannot be combined with uncertain inputs. Leave it out.")
             requirements = Requirements(self.goal.objectives, self.goal.limits, self.risk)
             return RobustOptimizer(study, requirements, self.input_constraints, self.tolerance)
         for name in self.risk.describe():
