@@ -91,7 +91,7 @@ def test_inputs_are_in_the_users_units(path):
 
 def test_outputs_of_any_size_each_keep_their_accuracy(path):
     def outputs(x):
-        return np.column_stack([1e-9 * wave(x), 1e9 + x[:, 0] ** 2, np.full(len(x), 7.0)])
+        return np.column_stack([1e-9 * wave(x), 1e9 + 1e3 * x[:, 0] ** 2, np.full(len(x), 7.0)])
 
     exported, expected = assert_agrees(fitted(outputs, mfbo.models.CoKriging()), path)
     assert (np.abs(exported - expected).max(axis=0) <= 0.01 * np.ptp(expected, axis=0) + [0, 0, 1e-8]).all()
@@ -101,6 +101,12 @@ def test_an_output_that_spans_decades_keeps_its_small_values(path):
     data = mfbo.Data.from_arrays([LOW], [-np.exp(5 * wave(LOW))])
     exported, expected = assert_agrees(mfbo.fit(data, space=SQUARE), path)
     np.testing.assert_allclose(exported, expected, rtol=0.05)
+
+
+def test_an_output_that_only_comes_close_to_zero_is_not_taken_by_its_logarithm(path):
+    data = mfbo.Data.from_arrays([LOW], [LOW[:, 0] ** 2 + LOW[:, 0] / 2])
+    emulator = mfbo.fit(data, mfbo.models.CoKriging())
+    assert_agrees(emulator, path, 1.2 * NEW - 0.1)
 
 
 def test_a_field_is_exported_with_its_limits(path):

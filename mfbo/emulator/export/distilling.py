@@ -60,14 +60,13 @@ class Mean:
         return np.vstack([*self.blocks(region.typical(count))])
 
     def scale(self, typical: Array, region: Region, aim: float) -> Scale:
-        if len(self.columns) > 1:
-            # At the region's edges a front may stand where no typical point has it.
-            means = np.vstack([typical, *self.blocks(region.sample(len(typical)))])
-            return LinearScale.of(means, error_units(typical), aim)
-        runs, sign, units = self.training.output(self.columns.start), np.sign(typical[0, 0]), deviations(typical)
-        if spans_decades(runs) and (sign * typical > 0).all():
-            return LogScale(sign * units[0], np.abs(runs.y[runs.y != 0]).min() / units[0] / 10)
-        return LinearScale.of(typical, units, aim)
+        # At the region's edges a front may stand, or a sign change, where no typical point has it.
+        means, units = np.vstack([typical, *self.blocks(region.sample(len(typical)))]), error_units(typical)
+        if len(self.columns) == 1:
+            runs, sign = self.training.output(self.columns.start), np.sign(typical[0, 0])
+            if spans_decades(runs) and (sign * means > 0).all():
+                return LogScale(sign * units[0], np.abs(runs.y[runs.y != 0]).min() / units[0] / 10)
+        return LinearScale.of(means, units, aim)
 
     @property
     def cheaper_levels(self) -> Sequence[float]:
@@ -121,8 +120,15 @@ def distil(mean: Mean, typical: Array, region: Region, aim: float, sharers: int 
     """
     stage = Stage(mean, mean.scale(typical, region, aim), region)
     enough = aim * max(np.ptp(typical, axis=0).max() / deviations(typical).max() / np.sqrt(sharers), 1)
-    error, expansion = stage.refined(aim, enough, FEW if mean.cheaper_levels else MOST)
-    if mean.cheaper_levels and error > aim:
+    # Where there is another way to try, the first gets only a few centres.
+    other_ways = mean.cheaper_levels or isinstance(stage.scale, LogScale)
+    error, expansion = stage.refined(aim, enough, FEW if other_ways else MOST)
+    if error > enough and isinstance(stage.scale, LogScale):
+        # The logarithm of a smooth mean that merely touches zero is far from smooth.
+        plain = replace(stage, scale=LinearScale.of(typical, deviations(typical), aim))
+        if (found := plain.refined(aim, enough, FEW))[0] <= aim:
+            stage, (error, expansion) = plain, found
+    if error > aim and other_ways:
         # A level is often a simple function of those below it, where it is an intricate one of the inputs alone.
         for level in mean.cheaper_levels:
             stage = replace(stage, earlier=(*stage.earlier, _as_input(replace(mean, level=level), stage, aim)))
