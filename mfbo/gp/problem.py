@@ -101,7 +101,7 @@ class LinearProblem:
     def new_noise(self, x: Array, levels: Any) -> Noise:
         """On new runs: like that of their level's runs where all of theirs is known, or else as inferred."""
         shares, known = self.noise_shares(x, levels), np.full(len(levels), np.nan)
-        for own in np.unique(shares, axis=0):
+        for own in {row.tobytes(): row for row in shares}.values():
             gaps = np.abs(self.noise.shares - own).sum(axis=1)
             if gaps.min() == 0 or self.training.fidelities.continuous:
                 known[(shares == own).all(axis=1)] = self.noise.known[gaps == gaps.min()].mean()
