@@ -118,12 +118,13 @@ class StudyFile:
 
     def named_outputs(self, *keys: str) -> list[str]:
         """The outputs, or expressions of them, that the task's `keys` name."""
-        named = [self._task_keywords.get(key) for key in keys]
-        named = [[*entry.measurements.names] if isinstance(entry, Misfit) else entry for entry in named]
-        named = [
-            [entry] if isinstance(entry, str) else entry for entry in named if isinstance(entry, str | list | dict)
-        ]
-        return [name for entry in named for name in entry if isinstance(name, str)]
+        named: list[Any] = []
+        for entry in map(self._task_keywords.get, keys):
+            if isinstance(entry, Misfit):
+                named += entry.measurements.names
+            else:
+                named += entry if isinstance(entry, list | dict) else [entry]
+        return [name for name in named if isinstance(name, str)]
 
 
 def _with_priors(entry: Any) -> Any:

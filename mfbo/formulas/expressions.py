@@ -3,7 +3,7 @@
 import ast
 import operator
 from collections.abc import Callable, Collection, Mapping
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -126,7 +126,7 @@ def _compile(node: ast.expr, names: Collection[str], vectors: Collection[str]) -
             return applied(lambda whole: whole[..., entries], [vector])
         case ast.Call(func=ast.Name(id=name), args=[vector], keywords=[]) if name in REDUCTIONS:
             if any(symbol in vectors for symbol in symbols(vector)):
-                return applied(lambda whole: REDUCTIONS[name](whole, axis=-1, keepdims=True), [vector])
+                return applied(partial(REDUCTIONS[name], axis=-1, keepdims=True), [vector])
         case ast.Call(func=ast.Name(id=name), args=[_, *more] as arguments, keywords=[]) if name in FUNCTIONS:
             if bool(more) == (name in ("min", "max")):
                 return applied(FUNCTIONS[name], arguments)

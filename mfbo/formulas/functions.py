@@ -4,6 +4,7 @@ What it means is what it returns for one sample. It is also tried on many at onc
 answer is checked against single calls: a function that sums over the wrong axis can return the right shape.
 """
 
+import math
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -166,11 +167,13 @@ class Calls:
         results = results.astype(float)
         # A maximum or a branch taken over all samples is right for some of them, but not at both extremes.
         ordered = results.ravel().argsort()
+        rounding = 1e-9 * np.nan_to_num(np.abs(results.flat[ordered[len(ordered) // 2]]), posinf=0)
         for flat in {0, results.size - 1, ordered[0], ordered[len(ordered) // 2], ordered[-1]}:
-            at = np.unravel_index(flat, shape)
+            at, together = np.unravel_index(flat, shape), float(results.flat[flat])
             alone = self._one(outputs[at], self._points(values[at[-1], None])[0], drawn=True)
-            rounding = 1e-9 * np.abs(results.flat[ordered[[0, len(ordered) // 2]]]).max()
-            if np.isfinite([alone, results[at]]).any() and not abs(alone - results[at]) <= rounding + 1e-9 * abs(alone):
+            if not math.isclose(together, alone, abs_tol=rounding) and (
+                math.isfinite(alone) or math.isfinite(together)
+            ):
                 return None
         return results
 

@@ -35,5 +35,5 @@ def against_measurements(comparisons: Mapping[str, Comparison], axes: Any = None
         strip.set_ylabel("residual")
         if labels:
             ax.set_xticks(range(len(labels)), map(plain, labels))
-    axes[0].legend()
+    axes[0].legend(loc="best", bbox_to_anchor=(0, 0.25, 1, 0.75))
     return axes

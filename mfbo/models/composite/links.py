@@ -116,7 +116,7 @@ def _relations(level: Level, spread: Array) -> dict[str, tuple[Array, ...]]:
     What is free has a wide prior about its estimate, which costs it evidence until the runs call for it.
     """
     zero, y = 0 * spread, level.y
-    found = {"same": (zero, zero + 1, spread, zero, zero, zero)}
+    found: dict[str, tuple[Array, ...]] = {"same": (zero, zero + 1, spread, zero, zero, zero)}
     if not y.size or level.runs.below is None:
         return found
     below = level.runs.below.mean[:, 0]

@@ -91,7 +91,7 @@ class LinkedLevels:
         space, target = training.space, training.fidelities.target
         count = HYPOTHESES if np.count_nonzero(training.levels == target) <= FEW_RUNS else HYPOTHESES // 4
         for position, known in enumerate(masks.T):
-            own, top, levels = np.flatnonzero(owners.ravel() == position), None, []
+            own, top, levels = np.flatnonzero(owners.ravel() == position), None, list[float]()
             for level in _levels_with(training, known):
                 rows = known & (training.levels == level)
                 y, noise = training.y[np.ix_(rows, own)].T, np.nan_to_num(training.noise_std[np.ix_(rows, own)].T ** 2)
@@ -134,7 +134,7 @@ class LinkedLevels:
 
 def _levels_with(training: Training, known: Array) -> list[float]:
     """From the lowest level that has two of the `known` runs, all but those that were run and lacked the channel."""
-    counts = {level: np.count_nonzero(known & (training.levels == level)) for level in training.fidelities.levels}
+    counts = {level: int(known[training.levels == level].sum()) for level in training.fidelities.levels}
     lowest = min(level for level, count in counts.items() if count >= min(max(counts.values()), 2))
     untried = {*counts} - {*training.levels} | {training.fidelities.target}
     return [level for level, count in counts.items() if level >= lowest and (count or level in untried)]

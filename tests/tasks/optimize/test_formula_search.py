@@ -44,7 +44,7 @@ def test_a_fit_converges_to_many_digits_and_is_drawn():
     assert result.fun < 1e-6
     assert result.x == pytest.approx(TRUTH, abs=1e-4)
     assert result.history.query("run_fidelity == 1").misfit.min() == result.fun == result.outputs["misfit"]
-    assert len(repr(result)) < 400
+    assert "v[7]" not in repr(result)
     (ax,) = result.plot_fit()
     assert ax.lines[0].get_ydata() == pytest.approx(MEASURED["v"])
     assert ax.lines[1].get_ydata() == pytest.approx(decay(result.x, 1)["v"])

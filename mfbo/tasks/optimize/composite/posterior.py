@@ -186,7 +186,7 @@ class FormulaPosterior(Posterior):
             draws = at.likely[self.position] + at.moves(self.after)[self.position]
         else:
             draws = at.full[self.position]
-            for k in np.flatnonzero(np.isin(levels, self.draws.levels)):
+            for k in np.flatnonzero(np.isin(levels, self.draws.levels)).tolist():
                 revealed = at.moves(levels[k])[self.position].var(axis=0)
                 shares[:, k] = np.minimum(revealed / (draws.var(axis=0) + 1e-300), 1)
         correlations = np.sqrt(shares[:, :, None] * shares[:, None])

@@ -12,6 +12,7 @@ from mfbo.acquisition import ExpectedImprovement
 from mfbo.arrays import Array
 from mfbo.tasks.costs import LevelGain
 from mfbo.tasks.optimize import heuristics
+from mfbo.tasks.optimize.composite.surrogate import FormulaSurrogate
 from mfbo.tasks.optimize.constrained import ConstrainedAcquisition
 from mfbo.tasks.optimize.step import Choice, Step
 from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
@@ -91,20 +92,20 @@ def converge(step: Step, choice: Choice) -> Choice | None:
     return Choice(recommended[0], target, max(choice.worth, np.log(promise)), "refine")
 
 
-def gain_of(surrogate: OptimizationSurrogate) -> LevelGain:
+def gain_of(surrogate: FormulaSurrogate) -> LevelGain:
     """A cheap run is worth the improvement of the objective's mean that it might bring."""
 
     @cache
     def acquisition(level: float) -> ConstrainedAcquisition:
         own = ConstrainedAcquisition(surrogate, ExpectedImprovement())
         if level < surrogate.target and surrogate.objective_count == 1:
-            own.posteriors = [replace(own.posteriors[0], after=level), *own.posteriors[1:]]
+            own.posteriors = [replace(surrogate.posteriors[0], after=level), *own.posteriors[1:]]
         return own
 
     return lambda x, levels: np.hstack([acquisition(level)(x, [level]) for level in levels])
 
 
-def choose(surrogate: OptimizationSurrogate, levels: Sequence[float], tolerance: float | None) -> Choice:
+def choose(surrogate: FormulaSurrogate, levels: Sequence[float], tolerance: float | None) -> Choice:
     if comparison := compare(surrogate, levels):
         return comparison
     if surrogate.target in levels and _target_is_due(surrogate):

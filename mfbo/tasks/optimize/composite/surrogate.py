@@ -17,13 +17,13 @@ from mfbo.emulator import Emulator
 from mfbo.formulas import BoundFormula, MissingOutput
 from mfbo.formulas.base import Names, columns_of, positions_of
 from mfbo.gp.training import usable_rows
-from mfbo.models import Fit, Model, Posterior, Training
+from mfbo.models import Fit, Model, Training
 from mfbo.models.base import State
 from mfbo.models.routing import default_model
 from mfbo.records import Evaluation, output_names
 from mfbo.space.region import Region
 from mfbo.tasks.optimize.composite.polish import polished
-from mfbo.tasks.optimize.composite.posterior import FormulaDraws, Term, floors_of, normal_draws
+from mfbo.tasks.optimize.composite.posterior import FormulaDraws, FormulaPosterior, Term, floors_of, normal_draws
 from mfbo.tasks.optimize.composite.terms import Terms
 from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
 from mfbo.tasks.penalties import without_penalties
@@ -201,7 +201,7 @@ class FormulaSurrogate(ValuesSurrogate):
     @cached_property
     def draws(self) -> FormulaDraws:
         outputs, terms, study = self._fitted[0], self._terms, self.study
-        normals = normal_draws(*outputs.channels.vectors.shape, study.rng("draws"))
+        normals = normal_draws(len(outputs.channels.vectors), len(self.outputs.names), study.rng("draws"))
         cheap, runs = [level for level in self.levels if level < self.target], self.outputs.runs
         draws = FormulaDraws(outputs, terms, normals, cheap, floors_of(terms, runs.outputs, runs.values))
         x = study.space.features(self.region.sample(32, study.rng("spread")))
@@ -226,7 +226,7 @@ class FormulaSurrogate(ValuesSurrogate):
         return Fit(self.draws.posteriors, self._fitted[1])
 
     @cached_property
-    def posteriors(self) -> Sequence[Posterior]:
+    def posteriors(self) -> Sequence[FormulaPosterior]:
         """With nothing left to learn from pending runs, nor where a level has failed to give what it usually does."""
         runs, pending = self.outputs.runs, self.study.pending
         known, lost = np.isfinite(runs.outputs), ~self.runs.ok
