@@ -44,8 +44,7 @@ class Assessment:
 
 def assess(surrogate: RobustSurrogate, statistics: list[Statistic], design: Array) -> Assessment:
     rng, emulator = surrogate.study.rng("assessment"), surrogate.emulator
-    # Scatter that is not known to be noise may be the function's own.
-    nuggets = ~emulator.training.has_noise(surrogate.target) * emulator.fit.noise_variances(surrogate.target)
+    nuggets = emulator.nuggets(surrogate.target)
     draws, plain, chances = [], [], []
     for statistic in statistics:
         losses, few = statistic.losses(design[None])[0], statistic.first(DRAWN_SCENARIOS)

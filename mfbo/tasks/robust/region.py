@@ -34,7 +34,7 @@ class SplitRegion(Region):
         self.designs = Region(Space(variables | medians, space.named), constraints)
         self.copula = Copula(Space(variables | dict.fromkeys(chosen, Fixed(0.0)), space.named), correlations)
         self._medians = self.copula.values(np.zeros((1, self.copula.dim)))
-        self._half_width = np.sqrt(3 + reach**2 / self.copula.dim)
+        self._half_width, self._farthest = np.sqrt(3 + reach**2 / self.copula.dim), max(reach + 1, 3.0)
         if not self.constraints.allow(self.sample(256, np.random.default_rng(0))).all():
             raise ValueError(
                 "input_constraints depend on an uncertain input, which nobody can hold to them. "
@@ -59,13 +59,18 @@ class SplitRegion(Region):
         each = (self.designs.admit((own + step)[None], own[None]) for own, step in zip(unit, steps, strict=True))
         return np.array([own[0] if len(own) else design for own, design in zip(each, designs, strict=True)])
 
-    def _spread(self, designs: Array, unit: Array) -> Array:
-        scenarios = self.copula.values((2 * unit - 1) * self._half_width)
-        return self.joined(np.resize(designs, (len(unit), self.space.dim)), scenarios)
+    def _spread(self, designs: Array, points: Array) -> Array:
+        return self.joined(np.resize(designs, (len(points), self.space.dim)), self.copula.values(points))
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
-        return self._spread(self.designs.sample(count, rng), rng.random((count, self.copula.dim)))
+        points = self._half_width * rng.uniform(-1, 1, (count, self.copula.dim))
+        return self._spread(self.designs.sample(count, rng), points)
 
     def design(self, count: int, rng: np.random.Generator) -> Array:
-        unit = qmc.LatinHypercube(self.copula.dim, seed=rng).random(count)
-        return self._spread(self.designs.design(count, rng), unit)
+        dim = self.copula.dim
+        points = self._half_width * (2 * qmc.LatinHypercube(dim, seed=rng).random(count) - 1)
+        # A model vouches for nothing beyond its runs, so each input is taken past the tail that matters, both ways.
+        if count > 2 * dim + 2:
+            points[points.argmin(axis=0), range(dim)] = -self._farthest
+            points[points.argmax(axis=0), range(dim)] = self._farthest
+        return self._spread(self.designs.design(count, rng), points)

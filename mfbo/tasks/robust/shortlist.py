@@ -73,13 +73,13 @@ class Shortlist:
         merits = self.search.merit(self.draws)
         regrets = np.bincount(merits.argmin(axis=1), merits[:, 0] - merits.min(axis=1), len(self.designs))
         below = (_as_leads(self.draws) <= 0).mean(axis=0)
-        undecided = below * (1 - below)
+        undecided = below * (1 - below) * np.sqrt(self.variances) / self.search.scales[:, None]
         undecided[0, 0] = 0
         # A rival wins through its own lead and limits, or because the best design breaks one.
         parts = regrets / (undecided.sum(axis=0) + undecided[:, 0].sum() + TINY)
         stakes = undecided * parts
         stakes[:, 0] = undecided[:, 0] * parts.sum()
-        own = np.append(1 / (1 + len(self.table) ** 2), undecided[1:, 0])
+        own = np.append(np.sqrt(self.variances[0, 0]) / self.search.scales[0] / 16, undecided[1:, 0])
         stakes /= stakes.sum() + TINY
         stakes[:, 0] += OWN_SHARE * own / own.sum()
         return stakes / stakes.sum()
