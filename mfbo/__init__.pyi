@@ -11,6 +11,7 @@ from .api.integrate import integrate as integrate
 from .api.load import load as load
 from .api.optimize import maximize as maximize
 from .api.optimize import minimize as minimize
+from .api.propagate import propagate as propagate
 from .api.reliability import reliability as reliability
 from .data import Data as Data
 from .emulator import Emulator as Emulator

@@ -12,6 +12,7 @@ import pandas as pd
 
 from mfbo import checks
 from mfbo.emulator import Emulator
+from mfbo.emulator.draws import sobol_table
 from mfbo.estimators.allocation import group_costs
 from mfbo.estimators.distribution import Statistic, bounded, written
 from mfbo.estimators.errors import NOTHING, Estimate
@@ -209,7 +210,7 @@ class IntegrationResult(Result):
             The estimate, with its interval.
         """
         statistics = self._statistics(self._column(output))
-        return statistics.variance() if statistics.usable else Statistic.of(NOTHING)
+        return statistics.beyond_mean.variance() if statistics.usable else Statistic.of(NOTHING)
 
     def exceedance(self, threshold: float, output: str | None = None) -> Statistic:
         """The probability that the target's output is above a threshold.
@@ -224,10 +225,10 @@ class IntegrationResult(Result):
         Returns
         -------
         Statistic
-            For an event that no run showed, its interval reaches about 3 over the number of the target's runs.
+            Far beyond the runs, its interval reaches about 3 over the number of the target's: use `reliability`.
         """
         threshold, statistics = checks.finite("threshold", threshold), self._statistics(self._column(output))
-        return statistics.exceedance(threshold) if statistics.usable else bounded(NOTHING, 1.0)
+        return statistics.beyond_mean.exceedance(threshold) if statistics.usable else bounded(NOTHING, 1.0)
 
     def quantile(self, probability: float, output: str | None = None) -> Statistic:
         """A quantile of the target's output.
@@ -245,7 +246,7 @@ class IntegrationResult(Result):
             If it lies too far beyond the runs, the outer end of its interval is infinite.
         """
         probability, statistics = checks.probability("probability", probability), self._statistics(self._column(output))
-        return statistics.quantile(probability) if statistics.usable else Statistic.of(NOTHING)
+        return statistics.beyond_mean.quantile(probability) if statistics.usable else Statistic.of(NOTHING)
 
     def sobol_indices(self, level: float = 0.95, output: str | None = None) -> pd.DataFrame:
         """The share of the variance that each input causes alone (`first`) and in all (`total`).
@@ -272,9 +273,7 @@ class IntegrationResult(Result):
             raise ValueError(f"Sobol indices need inputs that vary independently, which {space!r} does not have.")
         if not (statistics := self._statistics(self._column(output))).usable:
             raise ValueError("Sobol indices need runs of the target level: there are too few so far.")
-        table = statistics.sobol_indices(level) * space.free
-        columns = [f"{kind}{end}" for kind in ("first", "total") for end in ("", "_low", "_high")]
-        return pd.DataFrame(table.swapaxes(0, 1).reshape(6, -1).T, index=space.names, columns=columns)
+        return sobol_table(statistics.beyond_mean.sobol_indices(level), space)
 
     @cached_property
     def emulator(self) -> Emulator:

@@ -7,18 +7,26 @@ from functools import cached_property, partial
 import numpy as np
 
 from mfbo.arrays import Array
+from mfbo.emulator.draws import BeyondRuns, PosteriorDraws
 from mfbo.estimators.distribution import Statistic, bounded, inverted, of_squares
 from mfbo.estimators.errors import Estimate, unseen_jump
 from mfbo.estimators.grouped import combine, learn_weights
 from mfbo.estimators.sensitivity import corrected_indices
 from mfbo.estimators.weights import Levels
 from mfbo.tasks.integrate.analysis import Analysis
+from mfbo.tasks.integrate.draws import good_emulator
 
 #: Points for each fold's Sobol indices, and the most held-out runs that correct them.
 NET, CHECKS = 1024, 2048
+#: With fewer of the target's runs than this in a tail, a good emulator is asked as well.
+THIN_TAIL = 5
 
 
 class SampledStatistics(Analysis):
+    @property
+    def beyond_mean(self) -> "SampledStatistics":
+        return self
+
     @cached_property
     def _matches(self) -> dict[int, tuple[float, float]]:
         """For each level, the line that gives it the target's mean and spread where both were run."""
@@ -71,10 +79,27 @@ class SampledStatistics(Analysis):
         return self._of(lambda y: (y > threshold).astype(float), 1.0, self._jump_at(threshold))
 
     def exceedance(self, threshold: float) -> Statistic:
-        return bounded(self._above(threshold), 1.0)
+        found, above = bounded(self._above(threshold), 1.0), np.count_nonzero(self.finest_values > threshold)
+        return self._in_tail(found, min(above, len(self.finest_values) - above), lambda own: own.exceedance(threshold))
 
     def quantile(self, probability: float) -> Statistic:
-        return inverted(self._above, probability, self.finest_values)
+        found = inverted(self._above, probability, self.finest_values)
+        beyond = min(probability, 1 - probability) * len(self.finest_values)
+        return self._in_tail(found, beyond, lambda own: own.quantile(probability))
+
+    @cached_property
+    def _emulator(self) -> PosteriorDraws | None:
+        return good_emulator(self)
+
+    def _in_tail(self, found: Statistic, runs: float, ask: Callable[[PosteriorDraws], Statistic]) -> Statistic:
+        """What was `found` for a tail that has so many `runs` in it, or a good emulator's figure if that says more."""
+        if runs >= THIN_TAIL:
+            return found
+        if self._emulator is None:
+            return found if runs and np.isfinite(found.standard_error) else BeyondRuns.valued(found.value, found)
+        if isinstance(emulated := ask(self._emulator), BeyondRuns):
+            return BeyondRuns.valued(float(np.clip(emulated.value, *found.interval())), found)
+        return min(found, emulated, key=lambda own: np.ptp(own.interval()))
 
     def sobol_indices(self, level: float) -> Array:
         """(3, 2, inputs): the estimate and its interval's ends, for the first-order and the total indices."""

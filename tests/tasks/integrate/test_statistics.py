@@ -68,3 +68,19 @@ def test_the_variance_allows_for_a_tail_that_the_targets_few_runs_missed():
     results = [mfbo.integrate(simulator, inputs, budget=20, seed=seed) for seed in range(10)]
     low, high = np.array([result.variance().interval(0.95) for result in results]).T
     assert np.mean((low < truth) & (truth < high)) >= 0.8 and np.median(high) < 1.5
+
+
+def test_a_good_emulator_bounds_a_tail_just_beyond_the_runs_and_reliability_is_named_further_out():
+    result = linear(budget=30, method="mc", emulator=True)
+    for found, truth in [(result.quantile(0.99), LAW.ppf(0.99)), (result.exceedance(LAW.isf(0.01)), 0.01)]:
+        low, high = found.interval(0.999)
+        assert 0.6 * truth < low <= truth <= high < 1.4 * truth and "reliability" not in str(found)
+    far = result.exceedance(LAW.isf(1e-4))
+    assert far.value == pytest.approx(1e-4, rel=0.5) and far.interval()[1] > 0.02 and "mfbo.reliability" in str(far)
+
+
+def test_a_poor_emulator_is_not_asked_about_tails():
+    result = mfbo.integrate(
+        lambda x: np.sin(300 * x[0] * x[1]), [(0, 1)] * 2, budget=30, method="mc", emulator=True, seed=0
+    )
+    assert result.quantile(0.99).interval()[1] == np.inf and "mfbo.reliability" in str(result.quantile(0.99))
