@@ -18,7 +18,7 @@ BLOCK = 2**22
 #: Spreads and principal components come from this many points, or from fewer if those would hold too many values.
 TYPICAL_POINTS, FEWEST_TYPICAL, MOST_VALUES = 1000, 100, 2**23
 #: Centres: after so many the cheaper levels are called in; a result that will pass is taken; and the search ends.
-FEW, PLENTY, MOST = 300, 600, 2500
+FEW, PLENTY, MOST = 300, 500, 2500
 #: A vector's mean is slow to compute and tells more, so it is sampled this many times less.
 VECTOR_THINNING = 3
 
@@ -65,7 +65,7 @@ class Mean:
         if len(self.columns) == 1:
             runs, sign = self.training.output(self.columns.start), np.sign(typical[0, 0])
             if spans_decades(runs) and (sign * means > 0).all():
-                return LogScale(sign * units[0], np.abs(runs.y[runs.y != 0]).min() / units[0] / 10)
+                return LogScale(sign * units[0], np.abs(runs.y[runs.y != 0]).min() / units[0])
         return LinearScale.of(means, units, aim)
 
     @property
@@ -110,6 +110,11 @@ class Stage:
             tried.append((error, expansion))
             if error <= (aim if expansion.centres < PLENTY else enough) or expansion.centres >= most:
                 break
+            if expansion.centres >= PLENTY and isinstance(self.scale, LogScale):
+                # More would only sharpen the smallest values, at a cost that grows with the cube.
+                x, y = self.sample(5 * TYPICAL_POINTS)
+                if np.abs(np.exp(expansion(x)) - np.exp(y)).max() <= enough / 2:
+                    return error, expansion
         return min(tried, key=lambda found: found[0])
 
 

@@ -62,7 +62,7 @@ class LogScale:
 
     #: The output's standard deviation, with its sign.
     unit: float
-    #: Well below the least run: relative accuracy is not sought where no run has been.
+    #: The least run: relative accuracy is not sought where no run has been.
     floor: float
 
     def scores(self, means: Array) -> Array:
