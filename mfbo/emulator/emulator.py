@@ -12,7 +12,6 @@ from scipy import special
 
 from mfbo import checks, models
 from mfbo.arrays import Array, stream
-from mfbo.emulator.export import export
 from mfbo.emulator.fitted import Fitted
 from mfbo.emulator.quiver import plot_field
 from mfbo.emulator.saving import save
@@ -230,6 +229,9 @@ class Emulator(Fitted):
         float
             The largest difference that was found, as such a share.
         """
+        # It loads the models, and with them GPy, which is slow to import.
+        from mfbo.emulator.export import export
+
         return export(self, path, fidelity, tolerance)
 
 
