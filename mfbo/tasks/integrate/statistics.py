@@ -79,7 +79,7 @@ class SampledStatistics(Analysis):
         return self._of(lambda y: (y > threshold).astype(float), 1.0, self._jump_at(threshold))
 
     def exceedance(self, threshold: float) -> Statistic:
-        found, above = bounded(self._above(threshold), 1.0), np.count_nonzero(self.finest_values > threshold)
+        found, above = bounded(self._above(threshold), 1.0), int(np.sum(self.finest_values > threshold))
         return self._in_tail(found, min(above, len(self.finest_values) - above), lambda own: own.exceedance(threshold))
 
     def quantile(self, probability: float) -> Statistic:

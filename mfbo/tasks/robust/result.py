@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mfbo import checks
+from mfbo.arrays import Array
 from mfbo.emulator import Emulator
 from mfbo.plots import robust as plots
 from mfbo.plots.style import grid
@@ -35,7 +36,7 @@ class RobustResult(Result):
         with threads_for(len(self._surrogate.runs.ok)):
             return recommend(self._surrogate) if self._surrogate.modelled else None
 
-    def _point(self, design: np.ndarray) -> Any:
+    def _point(self, design: Array) -> Any:
         region = self._surrogate.region
         return region.chosen.point(design[~region.uncertain])
 
@@ -105,10 +106,11 @@ class RobustResult(Result):
             if (tried := len(self._surrogate.tried)) < FEWEST_RUNS:
                 return {"x": f"None: it takes {FEWEST_RUNS} runs at the target level to support one, not {tried}"}
             return {"x": f"None: the {tried} target runs support no design as feasible; see predicted_x"}
+        low, high = self.interval()
         named = zip(self._surrogate.region.chosen.names, inputs_by_name(self.x).values(), strict=True)
         lines = {
             "x": ", ".join(f"{name}={own:.6g}" if isinstance(own, float) else f"{name}={own!r}" for name, own in named),
-            "fun": "{:.6g} ({}; 95% interval {:.6g} to {:.6g})".format(self.fun, self._name, *self.interval()),
+            "fun": f"{self.fun:.6g} ({self._name}; 95% interval {low:.6g} to {high:.6g})",
         }
         chances = ", ".join(f"{label} {chance:.6g}" for label, chance in self.chances.items())
         return lines | ({"chances": chances} if chances else {})
@@ -121,7 +123,8 @@ class RobustResult(Result):
         rows = [(cost, tag["estimate"]) for cost, tag in zip(costs, tags, strict=False) if tag]
         axes = grid(1 + len(surrogate.criteria) * self.feasible)
         answer = (self.spent, self.fun, *self.interval()) if self.feasible else None
-        plots.estimates(*np.reshape(rows, (-1, 2)).T, answer, self._name, axes[0])
+        spent, best = np.reshape(rows, (-1, 2)).T
+        plots.estimates(spent, best, answer, self._name, axes[0])
         if self._best:
             region = surrogate.region
             points = self.study.rng("plot").standard_normal((PLOTTED, region.copula.dim))

@@ -79,6 +79,14 @@ def test_a_limit_that_only_the_cheap_level_meets_is_not_claimed():
     assert best.predicted_x["depth"] > 3.5 and "no design" in repr(best)
 
 
+def test_a_tail_that_only_the_target_has_is_found():
+    def yielding(x):
+        return {"stress": (x["load"] + 2 * max(x["load"] - 12, 0)) / x["depth"]}
+
+    best = mfbo.minimize(mfbo.Simulator([beam, yielding], costs=[0.2, 1]), SPACE, **SAFE, budget=15, **QUICK)
+    assert best.x["depth"] == pytest.approx(3 * LEAST - 24 / 5 + 0.04, abs=0.06)
+
+
 def test_runs_that_fail_are_not_counted_as_safe():
     def buckles(x):
         return {"stress": np.nan if x["depth"] < 3.2 else x["load"] / x["depth"]}
