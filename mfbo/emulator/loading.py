@@ -36,5 +36,5 @@ def load(path: str | os.PathLike, model: Model | None = None) -> Emulator:
             f"{type(saved.model).__name__} does not reproduce the saved fit. Save it again to keep the new one."
         )
         fitted = saved.refitted(note)
-        warnings.warn(note, stacklevel=2)
+        warnings.warn(note, stacklevel=3)
     return Emulator(fitted.model, fitted.fit, fitted.training, fitted.runs, fitted.outputs)

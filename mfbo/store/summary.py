@@ -74,12 +74,12 @@ def summarise(path: Path) -> StoreSummary:
 
 def _by_level(totals: list[tuple], notes: dict[str, Any]) -> list[LevelTotals]:
     """Under today's names, with any levels that are gone last."""
-    levels, sums = notes["problem"]["levels"], {}
+    levels, sums = notes["problem"]["levels"], dict[Any, list[float]]()
     order = [BELOW, levels["labels"][-1]] if "range" in levels else levels["labels"]
     for question, level, stored, *figures, _ in totals:
         name = name_today(notes.get("earlier", []), question, level, json.loads(stored))
         name = BELOW if "range" in levels and name != order[-1] else name
         sums[name] = [a + b for a, b in zip(sums.get(name, [0] * 4), figures, strict=True)]
     names = sorted(sums, key=lambda name: order.index(name) if name in order else len(order))
-    ordered = ((name, *sums[name]) for name in names)
-    return [LevelTotals(name, int(ok), int(failed), int(pending), cost) for name, ok, failed, pending, cost in ordered]
+    rows = zip(names, map(sums.__getitem__, names), strict=True)
+    return [LevelTotals(name, int(ok), int(failed), int(pending), cost) for name, (ok, failed, pending, cost) in rows]
