@@ -33,11 +33,14 @@ def test_emulate_weighs_its_error_by_them():
     assert result.error / result.relative_error == pytest.approx(np.sqrt(2 - 2 * PEARSON), rel=0.15)
 
 
-def test_a_store_is_not_resumed_under_other_correlations(tmp_path):
-    def run(**options):
-        return mfbo.integrate(np.sum, [stats.norm()] * 2, budget=20, method="mc", store=tmp_path / "s.db", **options)
+def test_old_runs_are_no_samples_under_other_correlations(tmp_path):
+    def run(budget, **options):
+        return mfbo.integrate(
+            np.sum, [stats.norm()] * 2, budget=budget, method="mc", store=tmp_path / "s.db", **options
+        )
 
-    run(correlations={("x0", "x1"): 0.5})
-    for other in None, {("x0", "x1"): 0.4}:
-        with pytest.raises(mfbo.StoreError, match="correlations"):
-            run(correlations=other)
+    run(20, correlations={("x0", "x1"): 0.5})
+    for budget, other in (40, None), (60, {("x0", "x1"): 0.4}):
+        result = run(budget, correlations=other)
+        assert "correlations" in result.changes[-1] and len(result.history) == budget
+        assert result.mean == pytest.approx(result.history["y"].tail(20).mean())
