@@ -37,7 +37,7 @@ FORMS = np.array(
 )
 FITTED = 2
 #: The share of the trend that goes to the inputs by how much they matter below.
-RELEVANT = 0.8
+RELEVANT = 0.5
 #: The share of noise that each form gains where the runs are known to have some.
 NOISES = np.array([0.1, 1.0, 0.003, 0.0, 10.0])
 #: Above this many runs, only the fitted correlation is worth its time.

@@ -37,6 +37,11 @@ def favour_cheap(surrogate: OptimizationSurrogate, values: Array, levels: Sequen
     return -FAVOUR * np.log(np.clip(shares, 0.01, 1)) * (surrogate.objective_count == 1)
 
 
+def discount_bounds(surrogate: OptimizationSurrogate, values: Array, levels: Sequence[float]) -> Array:
+    """Only at the target. Cheap runs can afford to look there."""
+    return heuristics.discount_bounds(surrogate, values, levels) * np.equal(levels, surrogate.target)
+
+
 def _target_is_due(surrogate: OptimizationSurrogate) -> bool:
     """Whether cheap runs have cost as much as one at the target since the last. Only it shows if they mislead."""
     study = surrogate.study
@@ -110,7 +115,7 @@ def choose(surrogate: FormulaSurrogate, levels: Sequence[float], tolerance: floa
         return comparison
     if surrogate.target in levels and _target_is_due(surrogate):
         levels = [surrogate.target]
-    step = Step(surrogate, levels, tolerance, [favour_cheap, heuristics.discount_bounds])
+    step = Step(surrogate, levels, tolerance, [favour_cheap, discount_bounds])
     best = step.search(gain_of(surrogate), "search")
     other = heuristics.restart(step, best) or best
     choice = converge(step, other) or other
