@@ -6,8 +6,10 @@ No guarantee rests on them. `python -m benchmarks.optimisation.ablation` measure
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from mfbo.acquisition import ExpectedImprovement
+from mfbo.acquisition.lookahead import look_ahead
 from mfbo.arrays import Array
 from mfbo.space import Pool
 from mfbo.tasks.optimize.constrained import ConstrainedAcquisition
@@ -25,6 +27,9 @@ BOUND_DISCOUNT, BOUND_MARGIN, BOUND_AWAY = 1.5, 0.2, 0.25
 RESTART_FROM, RESTART_GROWTH, RESTART_MOST = 3.0, 0.2, 0.85
 #: Their share is of about this many target runs' worth of recent spending.
 RESTART_HORIZON = 4.0
+#: A point is screened unless a cheap run lies within this share of the space's diagonal, or one would remove less than
+#: this share of the target's variance there for a target run's cost.
+SCREEN_NEARBY, SCREEN_RATE = 0.03, 0.3
 
 
 def _log_stall(step: Step) -> float:
@@ -95,12 +100,31 @@ def refine(step: Step, choice: Choice) -> Choice | None:
     return None if values is None else choice._replace(values=values, origin="refine")
 
 
+def screen(step: Step, choice: Choice) -> Choice:
+    """A cheap run in place of one at the target, where none has been made nearby: it may spare the dear one."""
+    surrogate, study, cheaper = step.surrogate, step.surrogate.study, step.levels[:-1]
+    if choice.level < surrogate.target or not cheaper or choice.worth == -np.inf:
+        return choice
+
+    def log_shares(x: Array, levels: Sequence[float]) -> Array:
+        looks = look_ahead(surrogate.posteriors[0], x, levels, surrogate.target, by_component=True)
+        return np.log(np.column_stack([(look.correlation**2).mean(axis=0) for look in looks]) + 1e-300)
+
+    rates = surrogate.cost_model.score(log_shares, cheaper)(choice.values[None])[0]
+    cheap = [surrogate.runs.values[surrogate.runs.levels < surrogate.target], *(r.values for r in study.pending)]
+    nearest = cdist(*map(study.space.features, (choice.values[None], np.vstack(cheap)))).min(initial=np.inf)
+    nearby = surrogate.region.members is None and nearest < SCREEN_NEARBY * np.sqrt(study.space.dim)
+    if nearby or np.exp(rates.max()) * surrogate.reserve < SCREEN_RATE:
+        return choice
+    return choice._replace(level=cheaper[rates.argmax()])
+
+
 def choose(surrogate: OptimizationSurrogate, levels: Sequence[float], tolerance: float | None) -> Choice:
     """The default search's next run."""
     step = Step(surrogate, levels, tolerance, [discount_bounds])
     gain = ConstrainedAcquisition(surrogate, ExpectedImprovement(), cheap_incumbent=shortlist(surrogate))
     best = step.search(gain, "search")
     restarting = restart(step, best)
-    choice = restarting or refine(step, best) or best
+    choice = screen(step, restarting or refine(step, best) or best)
     note_restart_share(surrogate, choice.level, restarting is not None)
     return choice
