@@ -11,7 +11,7 @@ from mfbo.arrays import Array
 BITS = 52
 
 
-class Points:
+class PointSequence:
     """Independent points; or, with `replicates`, that many scrambled Sobol sequences that take turns.
 
     `randomness(r)` must give the same fresh generator whenever it is called.

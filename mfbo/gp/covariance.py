@@ -9,7 +9,7 @@ import numpy as np
 from mfbo.arrays import Array
 from mfbo.gp.kernels import Latent, Pullback
 from mfbo.gp.loadings import Loading
-from mfbo.gp.parts import Part
+from mfbo.gp.parts import GPyPart
 from mfbo.gp.priors import Prior
 
 #: For slopes along the features, which span about one.
@@ -77,7 +77,7 @@ class LinearCovariance:
         return total, pullback
 
 
-class LinearKernel(Part, GPy.kern.Kern):
+class LinearKernel(GPyPart, GPy.kern.Kern):
     """A `LinearCovariance` as a GPy kernel. X is the features with the level last; its last `labels` have no slope."""
 
     def __init__(self, covariance: LinearCovariance, input_dim: int, parameters: Array, labels: int = 1) -> None:

@@ -9,7 +9,7 @@ from scipy import special
 
 from mfbo.arrays import Array
 from mfbo.gp.kriging import Kriging
-from mfbo.gp.parts import Part
+from mfbo.gp.parts import GPyPart
 from mfbo.gp.warp import Warp
 
 
@@ -70,7 +70,7 @@ class Noise:
         return np.concatenate(gradient)
 
 
-class NoiseLikelihood(Part, GPy.likelihoods.Likelihood):
+class NoiseLikelihood(GPyPart, GPy.likelihoods.Likelihood):
     """A `Noise` as a GPy likelihood. In a prediction, `Y_metadata["noise"]` is the `Noise` of the new points."""
 
     def __init__(self, noise: Noise, parameters: Array) -> None:

@@ -12,7 +12,7 @@ from mfbo.arrays import Array
 from mfbo.gp.covariance import LinearCovariance, LinearKernel
 from mfbo.gp.inference import UniversalKriging
 from mfbo.gp.likelihood import Noise, NoiseLikelihood
-from mfbo.gp.parts import Part
+from mfbo.gp.parts import GPyPart
 from mfbo.gp.scaling import Scaling
 
 
@@ -53,7 +53,7 @@ class KnownSlopes(GPy.core.Mapping):
         """It has no parameters."""
 
 
-class ExactGP(Part, GPy.core.GP):
+class ExactGP(GPyPart, GPy.core.GP):
     """A GPy model in standardised units, whose X is the features with the level last.
 
     `scaling.at(level)` gives the offset and the scale that lead back to the user's units.

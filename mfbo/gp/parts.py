@@ -10,7 +10,7 @@ from paramz.core.parameter_core import Parameterizable
 from mfbo.arrays import Array
 
 
-class Part:
+class GPyPart:
     """A mixin for GPy's parameterised classes."""
 
     def link_blocks(self: Any, sizes: Mapping[str, int], parameters: Array) -> None:

@@ -10,7 +10,7 @@ from scipy.stats import qmc
 
 import mfbo
 from mfbo.emulator.export import distilling
-from mfbo.emulator.export.expansion import Expansion, LeastSquares, Term
+from mfbo.emulator.export.expansion import Expansion, KernelTerm, LeastSquares
 from mfbo.emulator.export.graph import build
 from mfbo.emulator.export.parts import Part
 from mfbo.emulator.export.scales import LinearScale
@@ -140,7 +140,7 @@ def test_a_level_is_expanded_in_the_one_below(path, monkeypatch):
 
 def test_the_runtime_works_in_double_precision():
     rng = np.random.default_rng(0)
-    terms = tuple(Term(shape, rng.random((5, 2)) - 0.5, rng.normal(size=(2, 2))) for shape in SHAPES)
+    terms = tuple(KernelTerm(shape, rng.random((5, 2)) - 0.5, rng.normal(size=(2, 2))) for shape in SHAPES)
     expansion = Expansion(terms, rng.normal(size=(18, 1)))
     scale = LinearScale(np.array([0.1]), Basis(np.eye(1), np.array([0.3]), np.ones(1)))
     space = as_space([(0.1, 0.8), mfbo.Real(0.3, 7, log=True)])
@@ -153,10 +153,10 @@ def test_the_runtime_works_in_double_precision():
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_gradient_by_the_metric_matches_differences(shape):
     rng = np.random.default_rng(1)
-    problem = LeastSquares([Term("rbf", LOW[:4], np.eye(2))], NEW, wave(NEW)[:, None], 1 + NEW[:, :1])
+    problem = LeastSquares([KernelTerm("rbf", LOW[:4], np.eye(2))], NEW, wave(NEW)[:, None], 1 + NEW[:, :1])
     metric, step = 3 * np.eye(2) + rng.normal(size=(2, 2)), 1e-5 * rng.normal(size=(2, 2))
-    up, down = (problem.loss(Term(shape, HIGH, metric + sign * step))[0] for sign in (1, -1))
-    assert np.vdot(problem.loss(Term(shape, HIGH, metric))[1], step) == pytest.approx((up - down) / 2, rel=1e-3)
+    up, down = (problem.loss(KernelTerm(shape, HIGH, metric + sign * step))[0] for sign in (1, -1))
+    assert np.vdot(problem.loss(KernelTerm(shape, HIGH, metric))[1], step) == pytest.approx((up - down) / 2, rel=1e-3)
 
 
 def test_a_file_that_disagrees_is_not_kept(kriging, path, monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 
 from mfbo.estimators.grouped import LevelGroup, combine
 from mfbo.estimators.multilevel import Corrections
-from mfbo.estimators.points import Points
+from mfbo.estimators.points import PointSequence
 
 
 @pytest.mark.parametrize("rule", ["mlblue", "mfmc"])
@@ -37,7 +37,7 @@ def test_replicates_that_agree_on_a_step_do_not_claim_certainty():
 @pytest.mark.parametrize("replicates", [None, 1, 5])
 def test_points_do_not_depend_on_how_they_are_taken(replicates):
     def points():
-        return Points(3, replicates, np.random.default_rng)
+        return PointSequence(3, replicates, np.random.default_rng)
 
     whole, pieces = points().take(0, 200), points()
     for start, stop in [(150, 200), (0, 3), (3, 4), (77, 131)]:
@@ -45,7 +45,7 @@ def test_points_do_not_depend_on_how_they_are_taken(replicates):
 
 
 def test_each_replicate_is_a_net():
-    points = Points(2, 3, np.random.default_rng).take(0, 48)
+    points = PointSequence(2, 3, np.random.default_rng).take(0, 48)
     assert all(sorted(np.floor(16 * points[r::3, 1])) == list(range(16)) for r in range(3))
 
 

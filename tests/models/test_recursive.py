@@ -7,7 +7,7 @@ from mfbo.gp.exact import LinearPosterior
 from mfbo.gp.scaling import Scaling
 from mfbo.models import CoKriging, RecursiveCoKriging
 from mfbo.models.chain.forms import DEGREES, Form
-from mfbo.models.chain.link import Link, Runs
+from mfbo.models.chain.link import LevelRuns, Link
 
 X, NEW = np.random.default_rng(0).random((2, 30, 2))
 
@@ -89,7 +89,7 @@ def test_each_form_has_the_right_gradient(training_of, differences, kind):
     training = design(training_of, [slice(15), slice(15, 27)])
     below, scaling = fitted(RecursiveCoKriging(restarts=1), training).outputs[0].chain.branch(), Scaling.of(training)
     noisy = training_of([X[:15], X[15:27]], [training.y[:15], training.y[15:]])
-    link = Link.of(below, Runs.of(noisy, scaling, 1), Form(kind, () if kind in ("alone", "warped") else (0,)))
+    link = Link.of(below, LevelRuns.of(noisy, scaling, 1), Form(kind, () if kind in ("alone", "warped") else (0,)))
     parameters = link.prior.draw(np.random.default_rng(1))
     parameters[len(link.covariance.prior)] = -2
     link = link.guided(parameters)

@@ -7,7 +7,7 @@ import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.emulator.export.expansion import Expansion, refinements
-from mfbo.emulator.export.region import Region
+from mfbo.emulator.export.region import CheckedRegion
 from mfbo.emulator.export.scales import LinearScale, LogScale, Scale, deviations, error_units
 from mfbo.gp.training import Training
 from mfbo.models.base import Fit
@@ -55,11 +55,11 @@ class Mean:
                 raise ValueError("The emulator's mean is not finite throughout the space, so it cannot be exported.")
             yield means
 
-    def typical(self, region: Region) -> Array:
+    def typical(self, region: CheckedRegion) -> Array:
         count = np.clip(MOST_VALUES // len(self.columns), FEWEST_TYPICAL, TYPICAL_POINTS)
         return np.vstack([*self.blocks(region.typical(count))])
 
-    def scale(self, typical: Array, region: Region, aim: float) -> Scale:
+    def scale(self, typical: Array, region: CheckedRegion, aim: float) -> Scale:
         # At the region's edges a front may stand, or a sign change, where no typical point has it.
         means, units = np.vstack([typical, *self.blocks(region.sample(len(typical)))]), error_units(typical)
         if len(self.columns) == 1:
@@ -82,7 +82,7 @@ class Stage:
 
     mean: Mean
     scale: Scale
-    region: Region
+    region: CheckedRegion
     earlier: tuple[Expansion, ...] = ()
 
     def _at(self, values: Array) -> tuple[Array, Array]:
@@ -118,7 +118,7 @@ class Stage:
         return min(tried, key=lambda found: found[0])
 
 
-def distil(mean: Mean, typical: Array, region: Region, aim: float, sharers: int = 1) -> Distilled:
+def distil(mean: Mean, typical: Array, region: CheckedRegion, aim: float, sharers: int = 1) -> Distilled:
     """Seek an error of `aim` standard deviations of the `typical` means.
 
     Where that is hard, so many ranges will do, shared in quadrature among the `sharers` whose errors will be added.

@@ -32,7 +32,7 @@ EFFORT, MOST_STEPS = 3e10, 40
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class KernelTerm:
     shape: str
     #: (n, width)
     centres: Array
@@ -45,7 +45,7 @@ class Term:
 
 @dataclass(frozen=True, eq=False)
 class Expansion:
-    terms: tuple[Term, ...]
+    terms: tuple[KernelTerm, ...]
     #: (1 + width + centres, outputs): of the constant, the inputs, and each term's centres in turn.
     weights: Array
 
@@ -57,7 +57,7 @@ class Expansion:
         return np.vstack([_design(self.terms, block) @ self.weights for block in blocks(x, len(self.weights))])
 
 
-def _design(terms: Sequence[Term], x: Array) -> Array:
+def _design(terms: Sequence[KernelTerm], x: Array) -> Array:
     return np.hstack([np.ones((len(x), 1)), x, *(term.kernel(x)[0] for term in terms)])
 
 
@@ -70,7 +70,7 @@ def _factor(gram: Array, scale: float) -> Array:
 class LeastSquares:
     """The best weights for some terms, and how much one more term would add. `importance` is (points, 1)."""
 
-    def __init__(self, terms: Sequence[Term], x: Array, y: Array, importance: Array) -> None:
+    def __init__(self, terms: Sequence[KernelTerm], x: Array, y: Array, importance: Array) -> None:
         self.x, self.importance, y = x, importance, y * importance
         design = _design(terms, x)
         design *= importance
@@ -82,7 +82,7 @@ class LeastSquares:
         self.expansion = Expansion(tuple(terms), linalg.solve_triangular(factor, scores, lower=True, trans="T"))
         self.residual = y - self.span.T @ scores
 
-    def loss(self, term: Term) -> tuple[float, Array]:
+    def loss(self, term: KernelTerm) -> tuple[float, Array]:
         """The log of the penalised sum of squares with `term` added, and its gradient by the term's metric."""
         kernel, slope = term.kernel(self.x, with_slope=True)
         kernel = kernel * self.importance
@@ -96,12 +96,12 @@ class LeastSquares:
         scatter = (self.x.T * pull.sum(axis=1)) @ self.x + (term.centres.T * pull.sum(axis=0)) @ term.centres
         return float(np.log(total)), 2 * (scatter - cross - cross.T) @ term.metric / total
 
-    def tuned(self, start: Term, steps: int, rotate: bool) -> tuple[float, Term]:
+    def tuned(self, start: KernelTerm, steps: int, rotate: bool) -> tuple[float, KernelTerm]:
         """The loss and the term, after its metric is stretched along each input and, if `rotate`, across them."""
         width = len(start.metric)
         free = ~np.eye(width, dtype=bool) & rotate
 
-        def term(parameters: Array) -> Term:
+        def term(parameters: Array) -> KernelTerm:
             mixing = np.eye(width)
             mixing[free] = parameters[width:]
             return replace(start, metric=np.exp(parameters[:width, None]) * start.metric @ mixing)
@@ -117,13 +117,13 @@ class LeastSquares:
         found = optimize.minimize(objective, np.zeros(count), jac=True, bounds=bounds, options=options)
         return found.fun, term(found.x)
 
-    def best_term(self, centres: Array, rotate: bool) -> Term:
+    def best_term(self, centres: Array, rotate: bool) -> KernelTerm:
         """Screen each shape at a few lengths, and tune the best."""
         terms, width = self.expansion.terms, self.x.shape[1]
         metric = terms[-1].metric if terms else np.eye(width) / np.sqrt(width)
         size = len(self.x) * len(centres) * (len(self.span) + len(centres) + 500)
         steps = int(np.clip(EFFORT / size, 3, MOST_STEPS))
-        lengths = [Term("matern52", centres, metric * factor) for factor in (0.5, 1.5, 5)]
+        lengths = [KernelTerm("matern52", centres, metric * factor) for factor in (0.5, 1.5, 5)]
         start = min(lengths, key=lambda term: self.loss(term)[0])
         shaped = [replace(start, shape=shape) for shape in SHAPES]
         if rotate:
@@ -131,7 +131,7 @@ class LeastSquares:
         return min((self.tuned(term, steps, rotate) for term in shaped), key=lambda found: found[0])[1]
 
 
-class Goal(Protocol):
+class Approximand(Protocol):
     """What is to be approximated. Points are (n, width), and their values (n, outputs)."""
 
     def runs(self) -> tuple[Array, Array]:
@@ -147,11 +147,11 @@ class Goal(Protocol):
         """(n,)"""
 
 
-def refinements(goal: Goal, rng: np.random.Generator) -> Iterator[tuple[float, Expansion]]:
+def refinements(goal: Approximand, rng: np.random.Generator) -> Iterator[tuple[float, Expansion]]:
     """Expansions with ever more terms, each with its largest error, on new points as well as those it was fitted to."""
     runs, at_runs = goal.runs()
     x, y = map(np.vstack, zip((runs, at_runs), goal.sample(FEWEST_POINTS), strict=True))
-    terms: list[Term] = []
+    terms: list[KernelTerm] = []
     while True:
         expansion = LeastSquares(terms, x, y, goal.importance(y)).expansion
         used, fitted = expansion.centres, len(x)

@@ -7,7 +7,7 @@ import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.emulator.export.distilling import Distilled
-from mfbo.emulator.export.expansion import Expansion, Term
+from mfbo.emulator.export.expansion import Expansion, KernelTerm
 from mfbo.emulator.export.parts import Part
 from mfbo.emulator.export.scales import LogScale, Scale
 from mfbo.space import Categorical, Space, Variable
@@ -112,8 +112,8 @@ def _expansion(graph: Graph, x: str, expansion: Expansion) -> str:
     return total
 
 
-def _kernel(graph: Graph, x: str, term: Term) -> str:
-    """As `Term.kernel`, with each shape's constant in the metric."""
+def _kernel(graph: Graph, x: str, term: KernelTerm) -> str:
+    """As `KernelTerm.kernel`, with each shape's constant in the metric."""
     metric = term.metric * np.sqrt({"rbf": 0.5, "matern32": 3, "matern52": 5}[term.shape])
     scaled, centres = graph("MatMul", x, metric), term.centres @ metric
     lengths = graph("Add", graph("ReduceSum", graph("Mul", scaled, scaled), [1]), (centres**2).sum(axis=1))

@@ -6,7 +6,7 @@ import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.emulator.export.distilling import Distilled, Mean, distil
-from mfbo.emulator.export.region import Region
+from mfbo.emulator.export.region import CheckedRegion
 from mfbo.emulator.export.scales import deviations, error_units
 from mfbo.emulator.fitted import Fitted
 from mfbo.models.curves.posterior import Entry, VectorPosterior
@@ -37,7 +37,7 @@ class Part:
     decoder: Decoder | None = None
 
 
-def parts_of(emulator: Fitted, level: float, region: Region, aim: float) -> list[Part]:
+def parts_of(emulator: Fitted, level: float, region: CheckedRegion, aim: float) -> list[Part]:
     """In the order of the outputs: each vector whose entries go together, and each other output alone."""
     vectors = reducible(emulator.training)
     alone = np.setdiff1d(range(len(emulator.outputs)), [column for own in vectors for column in own]).tolist()
@@ -45,7 +45,7 @@ def parts_of(emulator: Fitted, level: float, region: Region, aim: float) -> list
     return [_part(Mean(emulator.fit, emulator.training, own, level), region, aim) for own in groups]
 
 
-def _part(mean: Mean, region: Region, aim: float) -> Part:
+def _part(mean: Mean, region: CheckedRegion, aim: float) -> Part:
     typical, first = mean.typical(region), mean.fit.outputs[mean.columns.start]
     spreads = np.maximum(np.ptp(typical, axis=0), deviations(typical))
     spreads = np.maximum(spreads, spreads.max() * shares_units(typical.std(axis=0)))
@@ -57,7 +57,7 @@ def _part(mean: Mean, region: Region, aim: float) -> Part:
     return Part(_components(vector, level, region, aim * error_units(typical, QUIET)), spreads, decoder)
 
 
-def _components(vector: VectorPosterior, level: float, region: Region, allowed: Array) -> tuple[Distilled, ...]:
+def _components(vector: VectorPosterior, level: float, region: CheckedRegion, allowed: Array) -> tuple[Distilled, ...]:
     """Each is as accurate as its effect on the entries calls for. `allowed` is their error, (entries,)."""
     pieces = []
     for k, direction in enumerate(vector.vectors):

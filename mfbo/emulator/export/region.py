@@ -15,7 +15,7 @@ SHORTFALL, MOST_MARGIN = 4.0, 0.25
 MOST_RUNS = 2000
 
 
-class Region:
+class CheckedRegion:
     """The space's ranges, widened to hold the runs and a margin. Its points are values, (n, dim)."""
 
     def __init__(self, emulator: Fitted, rng: np.random.Generator) -> None:

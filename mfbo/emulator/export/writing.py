@@ -12,7 +12,7 @@ from mfbo.arrays import Array, stream
 from mfbo.emulator.export.distilling import blocks_of
 from mfbo.emulator.export.graph import INPUT, MEAN, build
 from mfbo.emulator.export.parts import parts_of
-from mfbo.emulator.export.region import Region
+from mfbo.emulator.export.region import CheckedRegion
 from mfbo.emulator.files import replacing
 from mfbo.emulator.fitted import Fitted
 from mfbo.space import Categorical, Space
@@ -36,7 +36,7 @@ def export(emulator: Fitted, path: str | os.PathLike, fidelity: Any, tolerance: 
 
 
 def _checked_model(emulator: Fitted, level: float, tolerance: float) -> tuple[bytes, float]:
-    space, region = emulator.space, Region(emulator, stream(0, "export"))
+    space, region = emulator.space, CheckedRegion(emulator, stream(0, "export"))
     parts = parts_of(emulator, level, region, tolerance / 2)
     ends = np.column_stack([_span(own, ends) for own, ends in zip(space.variables, region.ends.T, strict=True)])
     described = {
@@ -82,7 +82,7 @@ def _read(file: BinaryIO) -> None:
         raise ValueError("It has no graph.")
 
 
-def _errors(content: bytes, emulator: Fitted, level: float, region: Region) -> Array:
+def _errors(content: bytes, emulator: Fitted, level: float, region: CheckedRegion) -> Array:
     """(outputs,): the largest differences between onnxruntime's answers and `predict`'s."""
     import onnxruntime
 

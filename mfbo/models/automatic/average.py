@@ -12,7 +12,7 @@ from mfbo.gp.laplace import Laplace, affordable
 from mfbo.gp.scaling import NOISELESS, Scaling
 from mfbo.models.base import State
 from mfbo.models.chain.forms import GENTLE, NUGGET, Form
-from mfbo.models.chain.link import Link, Runs, fit_links, refined
+from mfbo.models.chain.link import LevelRuns, Link, fit_links, refined
 from mfbo.models.chain.member import Member
 from mfbo.models.chain.posterior import ChainPosterior
 from mfbo.models.chain.propagation import Propagation
@@ -32,7 +32,7 @@ class ModelAverage:
     def __init__(
         self,
         chain: Propagation,
-        runs: Runs,
+        runs: LevelRuns,
         rng: np.random.Generator,
         start: State | None,
         shortlist: Collection[str] | None,

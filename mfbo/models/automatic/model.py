@@ -26,7 +26,7 @@ from mfbo.models.automatic.notes import describe
 from mfbo.models.automatic.sparse_levels import SparseChainPosterior, SparsePropagation
 from mfbo.models.base import Fit, ScalarModel, State
 from mfbo.models.chain.forms import Form
-from mfbo.models.chain.link import Runs
+from mfbo.models.chain.link import LevelRuns
 from mfbo.models.routing import exact_runs, spans_decades, sparse_levels
 from mfbo.models.sparse import SparseCoKriging
 
@@ -130,7 +130,7 @@ class Automatic(ScalarModel):
         )
         evidence: list[dict[str, float]] = []
         for level in range(training.fidelities.count):
-            runs, top = Runs.of(training, scaling, level), level == training.fidelities.target
+            runs, top = LevelRuns.of(training, scaling, level), level == training.fidelities.target
             if level in summarised:
                 chain.sparse[level] = SparseCoKriging().summarise(runs.training, rng, warm.get(level))
                 chain.levels.append([])
@@ -151,7 +151,9 @@ class Automatic(ScalarModel):
             return restore_continuous(training, state)
         scaling, chain = Scaling.from_description(state["scaling"]), SparsePropagation()
         for level, own in sparse.items():
-            chain.sparse[level] = SparseCoKriging().restore_summary(Runs.of(training, scaling, level).training, own)
+            chain.sparse[level] = SparseCoKriging().restore_summary(
+                LevelRuns.of(training, scaling, level).training, own
+            )
 
         def named(level: int, name: str) -> Form:
             form = Form.named(name)

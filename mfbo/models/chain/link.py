@@ -51,7 +51,7 @@ class Parents(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Runs:
+class LevelRuns:
     """The standardised runs of one level."""
 
     sites: Sites
@@ -62,10 +62,10 @@ class Runs:
     empty: bool = False
     #: Whether there are several and all are equal.
     constant: bool = False
-    _subsets: dict[int, "Runs"] = field(default_factory=dict)
+    _subsets: dict[int, "LevelRuns"] = field(default_factory=dict)
 
     @staticmethod
-    def of(training: Training, scaling: Scaling, level: int) -> "Runs":
+    def of(training: Training, scaling: Scaling, level: int) -> "LevelRuns":
         own, (offset, scale) = training.rows(training.levels == level), scaling.at(level)
         x, y, noise_std = own.x, (own.y - offset) / scale, own.noise_std / scale
         if not len(own):
@@ -74,12 +74,12 @@ class Runs:
             own, x=x, levels=np.zeros(len(x)), y=y, noise_std=noise_std, fidelities=Fidelities((level,)), gradient=None
         )
         constant = len(own) > 1 and not scaling.varies[level]
-        return Runs(Sites(x), single, (y.min(), y.mean(), y.max()), not len(own), constant)
+        return LevelRuns(Sites(x), single, (y.min(), y.mean(), y.max()), not len(own), constant)
 
     def __len__(self) -> int:
         return len(self.training)
 
-    def subset(self, most: int, rng: np.random.Generator) -> "Runs":
+    def subset(self, most: int, rng: np.random.Generator) -> "LevelRuns":
         """The same each time, so that forms are compared on the same runs, and the parents predict there once."""
         if len(self) > most and most not in self._subsets:
             training = self.training.rows(rng.choice(len(self), most, replace=False))
@@ -92,13 +92,13 @@ class Link(LinearProblem):
     """A form on some runs, as a problem in z = (x, m). Its noise has a gain if it has parents, and else may skew."""
 
     parents: Parents
-    runs: Runs
+    runs: LevelRuns
     form: Form
     #: The fit that gives R. Without one, R is as its prior has it.
     pilot: LinearPosterior | None = None
 
     @staticmethod
-    def of(parents: Parents, runs: Runs, form: Form, pilot: LinearPosterior | None = None) -> "Link":
+    def of(parents: Parents, runs: LevelRuns, form: Form, pilot: LinearPosterior | None = None) -> "Link":
         space, z = runs.training.space, _inputs(parents, runs.sites, form)
         inherited = parents.lengthscales(form.parents[0]) if form.parents else None
         slopes = np.append(np.zeros(len(space.owners)), form.prior_rho(len(runs)))

@@ -14,7 +14,7 @@ from mfbo.gp.user_kernels import FromGPy
 from mfbo.models.autoregressive import CoKriging
 from mfbo.models.base import ScalarModel, State
 from mfbo.models.chain.forms import Form
-from mfbo.models.chain.link import Link, Runs, fit_links
+from mfbo.models.chain.link import LevelRuns, Link, fit_links
 from mfbo.models.chain.member import Member
 from mfbo.models.chain.posterior import ChainPosterior
 from mfbo.models.chain.propagation import Propagation
@@ -61,7 +61,10 @@ class ChainModel(ScalarModel):
     def fit_output(self, training: Training, rng: np.random.Generator, start: State | None) -> ChainPosterior:
         scaling, chain = Scaling.of(training), self.propagation()
         for level, form in enumerate(self._forms(training, scaling)):
-            link, warm = Link.of(chain, Runs.of(training, scaling, level), form), ChainPosterior.saved(start, level)
+            link, warm = (
+                Link.of(chain, LevelRuns.of(training, scaling, level), form),
+                ChainPosterior.saved(start, level),
+            )
             (mode,) = fit_links({form.name: link}, rng, self._joint.restarts, warm)
             chain.levels.append([Member(mode.problem, mode.parameters)])
         return ChainPosterior(chain, scaling)

@@ -13,7 +13,7 @@ from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
 from mfbo.models.base import State
 from mfbo.models.chain.forms import Form
-from mfbo.models.chain.link import Link, Runs, Sites
+from mfbo.models.chain.link import LevelRuns, Link, Sites
 from mfbo.models.chain.member import Member
 from mfbo.models.chain.propagation import Propagation
 
@@ -55,7 +55,7 @@ class ChainPosterior(Posterior):
         """From an empty `chain`, and the `form` of a level that goes by a name."""
         scaling = Scaling.from_description(state["scaling"])
         for level, links in enumerate(state["links"]):
-            runs, members = Runs.of(training, scaling, level), []
+            runs, members = LevelRuns.of(training, scaling, level), []
             for saved in links:
                 link = Link.of(chain, runs, form(level, saved["form"])).guided(np.array(saved["pilot"]))
                 members += [Member(link, np.array(parameters), weight) for parameters, weight in saved["members"]]

@@ -62,7 +62,7 @@ def _expanded(derivative: Derivative) -> Iterator[tuple[Derivative, Derivative, 
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
+class CovarianceTerms:
     """The covariances between two lists of operators, as sums of the same terms."""
 
     #: (left * right, terms) coefficients.
@@ -88,7 +88,7 @@ class Terms:
 
 
 @lru_cache(maxsize=256)
-def terms_between(left: tuple[Operator, ...], right: tuple[Operator, ...]) -> Terms:
+def terms_between(left: tuple[Operator, ...], right: tuple[Operator, ...]) -> CovarianceTerms:
     # A first term keeps the arrays from being empty when every product is zero.
     columns: dict[tuple[Derivative, Derivative], int] = {} if any(left) and any(right) else {((), ()): 0}
     entries = []
@@ -101,7 +101,7 @@ def terms_between(left: tuple[Operator, ...], right: tuple[Operator, ...]) -> Te
     shape = (len(left) * len(right), len(columns))
     mixing = sparse.csr_array((coefficients, (rows.astype(int), places.astype(int))), shape)
     of_u, of_p = zip(*columns, strict=True)
-    return Terms(mixing, _padded(of_u), _padded(of_p), np.array([len(axes) for axes in of_p]))
+    return CovarianceTerms(mixing, _padded(of_u), _padded(of_p), np.array([len(axes) for axes in of_p]))
 
 
 def _padded(derivatives: Sequence[Derivative]) -> Array:
@@ -166,7 +166,9 @@ class Differentiated:
         self.prior = Prior.join([*[lengths.prior] * count, amplitudes])
         self.split = count * len(lengths.prior)
 
-    def _each(self, parameters: Array, left: PointGroup, right: PointGroup) -> Iterator[tuple[Terms, Array, float]]:
+    def _each(
+        self, parameters: Array, left: PointGroup, right: PointGroup
+    ) -> Iterator[tuple[CovarianceTerms, Array, float]]:
         """Each potential's terms, precisions and variance."""
         precisions = np.exp(-2 * parameters[: self.split]).reshape(len(self.potentials), -1)[:, self.owners]
         variances = np.exp(2 * parameters[self.split :]) if len(self.potentials) > 1 else [1.0]

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from mfbo.arrays import Array
-from mfbo.models.search.links import CONSTANT, Below, Form, Links
+from mfbo.models.search.links import CONSTANT, Below, LinkFamily, Links
 from mfbo.models.search.skew import best_scale, warps
 
 #: The prior odds that two closely related levels are in the same units, where the form allows for that: most are, but
@@ -25,7 +25,7 @@ class Evidence:
     x: Array
     y: Array
     below: Below
-    form: Form
+    form: LinkFamily
 
     def links(self, coordinates: Array) -> Links:
         return Links(coordinates, self.form, self.below)

@@ -52,7 +52,7 @@ class Below:
 
 
 @dataclass(frozen=True, eq=False)
-class Form:
+class LinkFamily:
     """What all hypotheses have in common."""
 
     #: Each feature's input, counted from zero.
@@ -70,7 +70,7 @@ class Form:
 class Links:
     """k hypotheses, from their coordinates (k, SHARED + inputs). Each attribute has k rows."""
 
-    def __init__(self, coordinates: Array, form: Form, below: Below) -> None:
+    def __init__(self, coordinates: Array, form: LinkFamily, below: Below) -> None:
         kind, error, length, borrow, smooth, trend, decay, noise, nugget, skew = coordinates[:, : SHARED - 1].T
         self.scale_offset = coordinates[:, SHARED - 1]
         share, inputs = special.ndtr(kind), coordinates.shape[1] - SHARED

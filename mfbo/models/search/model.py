@@ -16,7 +16,7 @@ from mfbo.gp.training import Training, thinned
 from mfbo.models.autoregressive import CoKriging
 from mfbo.models.base import Fit, Model, State
 from mfbo.models.search.evidence import Evidence, sample
-from mfbo.models.search.links import SHARED, Below, Form
+from mfbo.models.search.links import SHARED, Below, LinkFamily
 from mfbo.models.search.posterior import LinkedPosterior
 from mfbo.models.search.separable import Separable
 from mfbo.models.search.skew import WarpedKriging, groups, likeliest_skews, warped, warps
@@ -118,7 +118,7 @@ def _linked(
     lower, kriging = _kriging(rest, options, state.get("lower"), rng)
     below, offset = _below(lower, runs.x, runs.y[:, 0])
     owners, noisy = np.unique(training.space.owners, return_inverse=True)[1], bool(np.isnan(runs.noise_std).any())
-    form = Form(owners, training.space.spread, noisy, options.nugget, options.warp, options.comparable)
+    form = LinkFamily(owners, training.space.spread, noisy, options.nugget, options.warp, options.comparable)
     evidence = Evidence(runs.x, runs.y[:, 0], below, form)
     state = state if rng is None else {"lower": kriging} | _hypotheses(evidence, state, rng)
     links = evidence.links(np.array(state["coordinates"]))

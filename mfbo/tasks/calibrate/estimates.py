@@ -20,7 +20,7 @@ TOO_SHORT = "The chains have not converged: they have made {} steps"
 
 
 @dataclass(frozen=True, eq=False)
-class PosteriorDraws:
+class ParameterDraws:
     #: (chains, draws, dim)
     draws: Array
     #: Rows of the flattened draws -> the target's outputs there, (n, m).
@@ -32,14 +32,14 @@ class PosteriorDraws:
     @staticmethod
     def nothing(
         problem: Problem, why: str = "The runs so far have not found the posterior: raise the budget."
-    ) -> "PosteriorDraws":
-        return PosteriorDraws(np.empty((1, 0, problem.dim)), warnings=(f"There are no samples. {why}",))
+    ) -> "ParameterDraws":
+        return ParameterDraws(np.empty((1, 0, problem.dim)), warnings=(f"There are no samples. {why}",))
 
 
-def from_emulator(surrogate: CalibrationSurrogate) -> PosteriorDraws:
+def from_emulator(surrogate: CalibrationSurrogate) -> ParameterDraws:
     study, problem = surrogate.study, surrogate.problem
     if not surrogate.modelled:
-        return PosteriorDraws.nothing(problem)
+        return ParameterDraws.nothing(problem)
     rng = study.rng("posterior")
     draws = sample_ensemble(surrogate.log_likelihood, surrogate.particles(400 + 50 * problem.dim), rng)
     flat = draws.reshape(-1, problem.dim)
@@ -64,7 +64,7 @@ def from_emulator(surrogate: CalibrationSurrogate) -> PosteriorDraws:
         noise = np.sqrt(variance * shrink) * study.rng("outputs").standard_normal(mean.shape)
         return surrogate.likelihood.outputs(surrogate.residuals(aim + shrink * (mean - aim) + noise))
 
-    return PosteriorDraws(
+    return ParameterDraws(
         draws,
         outputs,
         tuple(warnings),
@@ -76,18 +76,18 @@ def from_emulator(surrogate: CalibrationSurrogate) -> PosteriorDraws:
     )
 
 
-def stand_in(surrogate: CalibrationSurrogate, reason: str) -> PosteriorDraws:
+def stand_in(surrogate: CalibrationSurrogate, reason: str) -> ParameterDraws:
     """The emulator's answer, in place of chains that have none."""
     estimate = from_emulator(surrogate)
     warning = f"{reason}, so these samples are the emulator's. Raise the budget."
     return replace(estimate, warnings=(warning, *estimate.warnings))
 
 
-def from_chains(study: Study, chains: Chains) -> PosteriorDraws:
+def from_chains(study: Study, chains: Chains) -> ParameterDraws:
     draws, sampler = chains.draws(study), chains.sampler
     if draws.shape[1] < 2 * LEAST_DRAWS:
         if chains.surrogate is None:
-            return PosteriorDraws.nothing(chains.problem, f"{TOO_SHORT.format(draws.shape[1])}. Raise the budget.")
+            return ParameterDraws.nothing(chains.problem, f"{TOO_SHORT.format(draws.shape[1])}. Raise the budget.")
         return stand_in(chains.surrogate, TOO_SHORT.format(draws.shape[1]))
     start = burn_in(draws)
     kept = draws[:, start:]
@@ -107,4 +107,4 @@ def from_chains(study: Study, chains: Chains) -> PosteriorDraws:
     # Two modes leave each enough particles to be safe.
     lacking = sampler.may_lack_modes and sampler.modes > 2
     warning = "The posterior has several modes, and some may have been missed: begin again with a larger budget."
-    return PosteriorDraws(kept, outputs, (warning,) * lacking, details)
+    return ParameterDraws(kept, outputs, (warning,) * lacking, details)

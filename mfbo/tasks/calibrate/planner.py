@@ -13,7 +13,7 @@ from mfbo.space.copula import Correlations
 from mfbo.tasks.base import BUDGET_SPENT, Proposal, Stop, Wait
 from mfbo.tasks.calibrate import design
 from mfbo.tasks.calibrate.chains import Chains, Diverged
-from mfbo.tasks.calibrate.estimates import TOO_SHORT, PosteriorDraws, from_chains, from_emulator, stand_in
+from mfbo.tasks.calibrate.estimates import TOO_SHORT, ParameterDraws, from_chains, from_emulator, stand_in
 from mfbo.tasks.calibrate.likelihood import GaussianLikelihood, OwnLikelihood
 from mfbo.tasks.calibrate.problem import Problem
 from mfbo.tasks.calibrate.result import CalibrationResult
@@ -202,7 +202,7 @@ class Calibrator:
         begun = not plan and _has_emulated(study)
         emulated = not plan and (self._method(study) == "emulator" or (self.settings.method == "auto" and begun))
 
-        def estimate() -> PosteriorDraws:
+        def estimate() -> ParameterDraws:
             if plan:
                 try:
                     return from_chains(study, self._chains_of(study, plan))
@@ -210,12 +210,12 @@ class Calibrator:
                     reason = "The stored chains cannot be rebuilt by this version"
                     if self.emulable:
                         return stand_in(CalibrationSurrogate(study, self.problem), reason)
-                    return PosteriorDraws.nothing(self.problem, f"{reason}.")
+                    return ParameterDraws.nothing(self.problem, f"{reason}.")
             if emulated:
                 return from_emulator(CalibrationSurrogate(study, self.problem))
             if begun:
                 return stand_in(CalibrationSurrogate(study, self.problem), TOO_SHORT.format(0))
-            return PosteriorDraws.nothing(self.problem)
+            return ParameterDraws.nothing(self.problem)
 
         shown = self.problem.without_penalties(study) if emulated and study.stop_reason else study
         return CalibrationResult(shown, self.problem, "emulator" if emulated else "mlda", estimate)

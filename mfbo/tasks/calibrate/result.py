@@ -14,7 +14,7 @@ from mfbo.plots import posterior
 from mfbo.samplers.diagnostics import ess_bulk, ess_tail, mcse_mean, r_hat
 from mfbo.samplers.inference_data import to_arviz
 from mfbo.space import Categorical
-from mfbo.tasks.calibrate.estimates import PosteriorDraws
+from mfbo.tasks.calibrate.estimates import ParameterDraws
 from mfbo.tasks.calibrate.likelihood import GaussianLikelihood
 from mfbo.tasks.calibrate.problem import Problem
 from mfbo.tasks.result import Result
@@ -34,12 +34,12 @@ class CalibrationWarning(UserWarning):
 class CalibrationResult(Result):
     """The posterior for the target level. It is sampled when first read. `method` is "emulator" or "mlda"."""
 
-    def __init__(self, study: Study, problem: Problem, method: str, estimate: Callable[[], PosteriorDraws]) -> None:
+    def __init__(self, study: Study, problem: Problem, method: str, estimate: Callable[[], ParameterDraws]) -> None:
         super().__init__(study)
         self.method, self._problem, self._compute = method, problem, estimate
 
     @cached_property
-    def _estimate(self) -> PosteriorDraws:
+    def _estimate(self) -> ParameterDraws:
         with threads_for(0):
             return self._compute()
 

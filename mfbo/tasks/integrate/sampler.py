@@ -6,7 +6,7 @@ import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.estimators.allocation import group_costs
-from mfbo.estimators.points import Points
+from mfbo.estimators.points import PointSequence
 from mfbo.tasks.base import BUDGET_SPENT, Proposal, Stop, Wait
 from mfbo.tasks.integrate.design import Designer
 from mfbo.tasks.integrate.plan import PILOT, Plan, Progress
@@ -27,7 +27,7 @@ class Sampler:
 
     def __init__(self, study: Study, settings: Settings) -> None:
         self.settings, self.progress = settings, Progress(study)
-        self._points: dict[int, Points] = {}
+        self._points: dict[int, PointSequence] = {}
         self._drawn: dict[int, tuple[int, Array]] = {}
         self._verdict: tuple[int, Stop] | None = None
 
@@ -85,7 +85,9 @@ class Sampler:
             if group not in self._points:
                 # The pilot is one sequence: it needs no error bar, and covers the space better so.
                 replicates = plan.replicates if group != PILOT else 1 if self.settings.sobol else None
-                self._points[group] = Points(study.space.dim, replicates, lambda r: study.rng("points", group, r))
+                self._points[group] = PointSequence(
+                    study.space.dim, replicates, lambda r: study.rng("points", group, r)
+                )
             unit = self._points[group].take(start, max(stop, min(start + DRAWN, plan.counts[group])))
             first, drawn = self._drawn[group] = start, study.space.from_unit(unit)
         return drawn[start - first : stop - first]

@@ -55,7 +55,7 @@ class Sample:
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class FailureEstimate:
     sample: Sample
     #: Equally likely values of the probability, by the emulator's uncertainty; and of the error of sampling.
     draws: Array
@@ -64,7 +64,7 @@ class Estimate:
     by_limit: Array
 
     @staticmethod
-    def of(event: Event, effort: Effort, rng: np.random.Generator) -> "Estimate":
+    def of(event: Event, effort: Effort, rng: np.random.Generator) -> "FailureEstimate":
         density, (fewest, most) = event.density(rng, effort.particles), effort.replicates
         replicates = [Sample.of(event, density, rng) for _ in range(fewest)]
         sample = _pooled(replicates)
@@ -81,7 +81,9 @@ class Estimate:
             fails = np.any([event.expected_margin(own, points) < 0 for own in event.limits], axis=0)
             counts.append(float(weights @ fails))
         errors = _error(counts) * rng.standard_t(len(counts) - 1, effort.draws)
-        return Estimate(sample, np.mean(counts) + departures, errors, (sample.margins.means < 0) @ sample.weights)
+        return FailureEstimate(
+            sample, np.mean(counts) + departures, errors, (sample.margins.means < 0) @ sample.weights
+        )
 
     @property
     def probability(self) -> float:

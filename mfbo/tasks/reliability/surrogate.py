@@ -12,7 +12,7 @@ from mfbo.formulas import MissingOutput
 from mfbo.models.base import Model
 from mfbo.records import output_names
 from mfbo.tasks.penalties import without_penalties
-from mfbo.tasks.reliability.estimate import REPORTED, STEERING, Estimate
+from mfbo.tasks.reliability.estimate import REPORTED, STEERING, FailureEstimate
 from mfbo.tasks.reliability.event import Event
 from mfbo.tasks.reliability.limits import Constraints, Limit
 from mfbo.tasks.reliability.region import WidenedRegion
@@ -65,14 +65,14 @@ class ReliabilitySurrogate(Surrogate):
         return Event(self.emulator.fit, self.emulator.training, self.limits, self.copula)
 
     @cached_property
-    def steering(self) -> Estimate:
+    def steering(self) -> FailureEstimate:
         """By the model that chooses runs."""
-        return Estimate.of(self.steering_event, STEERING, self.study.rng("steering", self.study.next_id))
+        return FailureEstimate.of(self.steering_event, STEERING, self.study.rng("steering", self.study.next_id))
 
     @cached_property
-    def reported(self) -> Estimate:
+    def reported(self) -> FailureEstimate:
         """By the emulator that the user gets."""
-        return Estimate.of(self.reported_event, REPORTED, self.study.rng("reported"))
+        return FailureEstimate.of(self.reported_event, REPORTED, self.study.rng("reported"))
 
     def _success_margin(self, points: Array) -> Array:
         features = self.study.space.features(self.copula.values(points))
