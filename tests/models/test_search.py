@@ -84,7 +84,7 @@ def test_the_sampler_agrees_with_importance_sampling():
         np.array([[0.1], [0.4], [0.7], [0.9]]),
         below + [0.3, -0.5, 0.2, 0.6],
         links.Below(below, 1e-4 * np.eye(4), np.zeros(1), 0.0, 1.0),
-        links.Form(np.zeros(1, int), 1.0, noisy=True, nugget=False, warped=True),
+        links.LinkFamily(np.zeros(1, int), 1.0, noisy=True, nugget=False, warped=True),
     )
     draws = rng.standard_normal((40_000, links.SHARED + 1))
     expected = special.softmax(evidence.log_likelihood(draws)) @ evidence.links(draws).own
