@@ -47,7 +47,7 @@ class Points:
 
 
 @dataclass(frozen=True, eq=False)
-class Projection:
+class LevelProjection:
     """A level's posterior at p points."""
 
     points: Points
@@ -173,7 +173,7 @@ class Level:
         """(q, h), up to a constant."""
         return -(self.residuals**2 / 2 + np.log(np.einsum("qhii->qhi", self._factor))).sum(axis=-1)
 
-    def project(self, x: Array, with_gradient: bool = False) -> Projection:
+    def project(self, x: Array, with_gradient: bool = False) -> LevelProjection:
         own, points = self.hypotheses, self.points(x)
         correlations, slopes = self._correlations(self.x, x, with_gradient)
         cross, inherited = self._prior(self.runs, points, correlations)
@@ -193,7 +193,7 @@ class Level:
             run_variance = unknown + self.below.run_noise[..., None] + 10 * self.below.rounding
             removed = [shared**2 / run_variance, *((shared / run_variance) ** 2 * part for part in below.removed)]
         gradient = self._gradient(points, slopes) if with_gradient else None
-        return Projection(points, mean, np.maximum(variance, 0), whitened, removed, gradient)
+        return LevelProjection(points, mean, np.maximum(variance, 0), whitened, removed, gradient)
 
     def _gradient(self, points: Points, slopes: Array) -> Array:
         own, channels, linear = self.hypotheses, np.arange(len(self.y)), slice(1, 1 + self.x.shape[1])
@@ -204,7 +204,7 @@ class Level:
         gradient += own.coefficients[..., linear] * (alpha @ self.runs.regressors[..., linear])
         return gradient if points.below is None else gradient + own.slope[..., None] * points.below.gradient
 
-    def covariance(self, left: Projection, right: Projection) -> Array:
+    def covariance(self, left: LevelProjection, right: LevelProjection) -> Array:
         """(q, h, n, p)"""
         correlations = self._correlations(left.points.x, right.points.x)[0]
         return self._prior(left.points, right.points, correlations)[0] - left.whitened.swapaxes(2, 3) @ right.whitened

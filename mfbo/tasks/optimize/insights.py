@@ -101,10 +101,12 @@ class Insights:
 
     @property
     def more_budget_pays(self) -> bool | None:
+        # A model of a few runs cannot rule a gain out.
+        if self._target_runs < FEWEST:
+            return True
         if not self._study.region_known:
             return None
-        # A model of a few runs cannot rule a gain out.
-        if self.expected_gain is None or self._target_runs < FEWEST:
+        if self.expected_gain is None:
             return True
         return bool(self.expected_gain > WORTHWHILE * self._surrogate.spreads.prod())
 
@@ -147,10 +149,12 @@ class Insights:
     def _budget_in_words(self) -> str:
         if self.more_budget_pays is None or not self._target_runs:
             return ""
-        if self.expected_gain is None:
-            return "needed, to find a feasible point" if not len(self._surrogate.front) else "likely to pay"
+        if not len(self._surrogate.front):
+            return "needed, to find a feasible point"
         if self._target_runs < FEWEST:
             return f"likely to pay, with only {self._target_runs} of the runs at the target"
+        if self.expected_gain is None:
+            return "likely to pay"
         measure = self._surrogate.names[0] if self._surrogate.objective_count == 1 else "the front's hypervolume"
         verdict = "likely to pay" if self.more_budget_pays else "unlikely to pay, unless the runs have missed a basin"
         surrogate = self._surrogate
