@@ -43,7 +43,7 @@ class Points:
     x: Array
     #: (q, p, regressors)
     regressors: Array
-    below: "Projection | None"
+    below: "LevelProjection | None"
 
 
 @dataclass(frozen=True, eq=False)
