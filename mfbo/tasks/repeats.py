@@ -69,7 +69,10 @@ def shows_noise(study: Study, runs: RunTable, level: float) -> bool | None:
     if not len(first):
         return None
     y = np.ma.masked_invalid(runs.outputs[rows])
-    if (np.abs(y[first] - y[second]) > DIFFERENT * y.std(axis=0) + 1e-12 * np.abs(y[first])).filled(False).any():
+    # A point and its twin differ a little by their slope, so they alone cannot set the scale.
+    elsewhere = len(y) > len(np.union1d(first, second))
+    spread = (y if elsewhere else np.ma.masked_invalid(runs.outputs[runs.ok])).std(axis=0)
+    if (np.abs(y[first] - y[second]) > DIFFERENT * spread + 1e-12 * np.abs(y[first])).filled(False).any():
         return True
     # Equal rows in the user's data may be one run, pasted twice.
     own = runs.sources[rows] >= study.free_blocks

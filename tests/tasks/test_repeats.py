@@ -53,3 +53,11 @@ def test_a_row_pasted_twice_does_not_show_that_there_is_no_noise():
 
 def test_a_run_outside_the_space_is_no_twin_of_one_on_its_edge():
     assert shows_noise(*told([(0, 1)], [[-0.5], [0], [0.5]], [-0.5, 0, 0.5]), 0) is None
+
+
+def test_a_slope_between_the_targets_only_two_runs_is_not_noise():
+    space = as_space([(0, 1)])
+    low, high = np.linspace(0, 1, 5), np.array([0.3, twin(Region(space), np.array([0.3]))[0]])
+    data = mfbo.Data.from_arrays([low, high], [low, high])
+    study = mfbo.Loop(mfbo.tasks.Emulate(), space, costs=[1, 2], budget=10, data=data).result().study
+    assert not shows_noise(study, RunTable.of(study.everything, ("y",), study.space), 1)

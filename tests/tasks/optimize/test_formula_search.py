@@ -1,6 +1,7 @@
 """Searches on formulas, against optima that are known in closed form."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 import pickle
 
 import numpy as np
@@ -109,7 +110,9 @@ def test_a_formula_that_is_undefined_in_part_of_the_space():
 def test_two_objectives_in_a_pool_with_workers():
     pool = pd.DataFrame(np.random.default_rng(0).random((40, 2)), columns=["a", "b"])
     objective = {"drag + 0.1 * a": "min", "lift**2": "max"}
-    result = mfbo.minimize(two_levels(plate), mfbo.Pool(pool), objective=objective, budget=7, seed=0, workers=2)
+    with ThreadPoolExecutor(2) as executor:
+        options = {"objective": objective, "budget": 7, "seed": 0, "workers": 2, "executor": executor}
+        result = mfbo.minimize(two_levels(plate), mfbo.Pool(pool), **options)
     assert len(result.x) >= 3
     for x, fun in zip(result.x, result.fun, strict=True):
         assert fun == pytest.approx([plate(x, 1)["drag"] + 0.1 * x["a"], plate(x, 1)["lift"] ** 2])

@@ -125,6 +125,8 @@ class Problem:
 def test_a_pair_of_features(pair, tmp_path):
     problem = Problem(pair)
     budget = 6 + 3 * sum(map(problem.has, ["two objectives", "twenty inputs", "mixed inputs", "workers", "noise"]))
+    # Undeclared noise is looked for only in a study worth ten target runs.
+    budget = max(budget, 11 * problem.has("noise"))
     if set(pair) == {"continuous fidelity", "unordered sources"}:
         with pytest.raises(ValueError, match="continuous fidelity cannot be combined with unordered sources"):
             problem.solve(budget)
