@@ -2,7 +2,6 @@ import json
 import os
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 from scipy import stats
@@ -17,6 +16,8 @@ from mfbo.emulator.export.scales import LinearScale
 from mfbo.gp.basis import Basis
 from mfbo.gp.kernels import SHAPES
 from mfbo.space import as_space
+
+onnxruntime = pytest.importorskip("onnxruntime")
 
 LOW, HIGH, NEW = (qmc.LatinHypercube(2, rng=seed).random(size) for seed, size in enumerate((24, 9, 400)))
 SQUARE = [(0, 1), (0, 1)]

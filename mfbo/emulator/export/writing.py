@@ -28,7 +28,7 @@ def export(emulator: Fitted, path: str | os.PathLike, fidelity: Any, tolerance: 
     level, tolerance = emulator.fidelities.level(fidelity), checks.probability("tolerance", tolerance)
     _refuse_text(emulator.space)
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
-        raise ImportError("Exporting needs onnx and onnxruntime: pip install 'mfbo-loop[onnx]'")
+        raise ImportError("Exporting needs onnx and onnxruntime: pip install onnx onnxruntime")
     with replacing(path, "an ONNX model", "wing.onnx", _read) as partial:
         content, error = _checked_model(emulator, level, tolerance)
         partial.write_bytes(content)
