@@ -1,8 +1,8 @@
 """Searches on formulas, against optima that are known in closed form."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
