@@ -26,14 +26,13 @@ from mfbo.tasks.optimize.chances import chances
 from mfbo.tasks.optimize.constrained import ConstrainedAcquisition
 from mfbo.tasks.optimize.goal import Goal
 from mfbo.tasks.optimize.result import OptimizationResult
+from mfbo.tasks.optimize.start import starting_run
 from mfbo.tasks.optimize.step import Choice, Step
 from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
 from mfbo.tasks.repeats import already_run
-from mfbo.tasks.start import cheapest_level, farthest, next_start
+from mfbo.tasks.start import farthest
 from mfbo.tasks.study import Study
 
-#: The starting design's cost in target runs: this much, and this much for each input.
-START_COST = 0.45, 0.06
 #: The most runs pending at the target, while cheap ones can keep workers busy for less.
 MOST_PENDING = 3
 #: The target is run this often before a small expected gain is believed.
@@ -157,12 +156,6 @@ def _check(study: Study, goal: Goal) -> None:
         raise ValueError(f"model={study.model!r} is for vector fields, not objectives. Use it with fit or emulate.")
     if study.acquisition is not None and len(goal.objectives) > 1:
         raise ValueError("Several objectives are searched by their hypervolume: drop acquisition=.")
-
-
-def starting_run(surrogate: OptimizationSurrogate) -> Proposal | None:
-    """A design at the cheapest level only: the first run at the target is chosen."""
-    worth = (START_COST[0] + START_COST[1] * surrogate.study.space.free.sum()) * surrogate.start_share
-    return next_start(surrogate.study, surrogate.runs, surrogate.region, cheapest_level(surrogate, worth))
 
 
 def _spread(surrogate: OptimizationSurrogate, levels: Sequence[float]) -> Proposal | Stop:

@@ -10,8 +10,9 @@ from mfbo.tasks.optimize.composite.result import FormulaResult
 from mfbo.tasks.optimize.composite.surrogate import FormulaSurrogate, ValuesSurrogate, returned_names
 from mfbo.tasks.optimize.composite.terms import Terms
 from mfbo.tasks.optimize.goal import Goal
-from mfbo.tasks.optimize.planner import Optimizer, starting_run
+from mfbo.tasks.optimize.planner import Optimizer
 from mfbo.tasks.optimize.result import OptimizationResult
+from mfbo.tasks.optimize.start import starting_run
 from mfbo.tasks.optimize.step import Choice
 from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
 from mfbo.tasks.study import Study
