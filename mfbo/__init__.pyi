@@ -4,6 +4,7 @@ from . import estimators as estimators
 from . import models as models
 from . import plots as plots
 from . import tasks as tasks
+from . import typing as typing
 from .api.calibrate import calibrate as calibrate
 from .api.emulate import emulate as emulate
 from .api.fit import fit as fit
@@ -17,6 +18,7 @@ from .data import Data as Data
 from .emulator import Emulator as Emulator
 from .emulator import Prediction as Prediction
 from .emulator import Validation as Validation
+from .emulator.propagation import OutputDistribution as OutputDistribution
 from .formulas import Misfit as Misfit
 from .loop import Loop as Loop
 from .loop import SimulatorError as SimulatorError
@@ -33,7 +35,9 @@ from .space import Pool as Pool
 from .space import Real as Real
 from .store import StoreError as StoreError
 from .tasks.calibrate import CalibrationResult as CalibrationResult
+from .tasks.calibrate import CalibrationWarning as CalibrationWarning
 from .tasks.emulate import EmulationResult as EmulationResult
+from .tasks.explanation import Explanation as Explanation
 from .tasks.integrate import IntegrationResult as IntegrationResult
 from .tasks.optimize import OptimizationResult as OptimizationResult
 from .tasks.reliability import ReliabilityResult as ReliabilityResult

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+#: A NumPy array.
 Array = NDArray[Any]
 
 

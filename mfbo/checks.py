@@ -7,6 +7,9 @@ from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 
 def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
@@ -38,6 +41,17 @@ def probability(name: str, value: Any) -> float:
     if not 0 < finite(name, value) < 1:
         raise ValueError(f"{name} must lie between 0 and 1, such as 0.95, not {value!r}.")
     return float(value)
+
+
+def real_array(name: str, value: Any, *, booleans: bool = False, error: type[Exception] = TypeError) -> NDArray:
+    """A copy of `value` in floats. Text, complex numbers and ragged lists raise `error`."""
+    try:
+        array = np.array(value)
+    except ValueError:
+        array = np.array(None)
+    if array.dtype.kind not in ("fiub" if booleans else "fiu"):
+        raise error(f"{name} must be a real number or an array of them, not {value!r:.200}.")
+    return array.astype(float, copy=False)
 
 
 def seed_or_fresh(seed: Any) -> int:

@@ -4,7 +4,7 @@ Users speak of a *fidelity*: a name, a list position or a setting such as a mesh
 0, 1, ... with the target last, or any number from 0 to the target, 1, when the fidelity is continuous.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -20,6 +20,13 @@ from mfbo.space.described import variable_from_description
 MEASURED = ("seconds", "returned")
 #: Neighbouring rungs of a continuous fidelity's ladder differ in cost by about this factor, in at most so many steps.
 RUNG, MOST_STEPS = 4.0, 9
+#: The user's name for a version of the simulator: a key, a position in a list, or a setting such as a mesh size.
+Fidelity = Hashable
+#: The settings that a simulator takes: a list, cheapest first, or a `Real` or `Integer` range.
+FidelitiesLike = Sequence[Fidelity] | Array | Real | Integer
+#: The cost of one run: a number for each level, in a list or a dict; a function of the fidelity; "seconds", to measure
+#: it; or "returned", to take it from each `Outcome`.
+CostsLike = float | Sequence[float] | Array | Mapping[Any, float] | Callable[[Any], float] | str
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ from mfbo.records import SINGLE_OUTPUT, Evaluation, Request, RunTable
 from mfbo.simulators.simulator import as_noise
 from mfbo.space import as_space
 
+__all__ = ["EmukitModel"]
+
 
 class EmukitModel(PosteriorView):
     """A mutable emukit model of one output. `emulator` is the `mfbo.Emulator` behind it now.

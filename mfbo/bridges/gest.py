@@ -19,6 +19,8 @@ from mfbo.space import Categorical, Integer, Real
 from mfbo.space.variables import Variable
 from mfbo.store.database import as_path
 
+__all__ = ["Generator"]
+
 log = logging.getLogger(__name__)
 
 SENSES = {fields.MinimizeObjective: "min", fields.MaximizeObjective: "max"}

@@ -20,6 +20,8 @@ from libensemble.utils.misc import list_dicts_to_np, np_to_list_dicts
 from mfbo import checks
 from mfbo.bridges.gest import Generator
 
+__all__ = ["ensemble_specs"]
+
 
 def ensemble_specs(
     generator: Generator, simulator: Callable[..., Mapping[str, Any]], workers: int, **settings: Any

@@ -14,6 +14,8 @@ from mfbo.data import Data, columns
 from mfbo.data.layout import listed
 from mfbo.models.base import Model
 
+__all__ = ["MultiFidelityRegressor"]
+
 
 class MultiFidelityRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """`mfbo.fit` behind scikit-learn's interface. Without `fidelity_column`, every run is at one level.

@@ -1,6 +1,6 @@
 """Read what users give as `objective` and `constraints`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,14 @@ import numpy as np
 from mfbo import checks
 from mfbo.formulas.base import Formula
 from mfbo.formulas.functions import FunctionFormula
+
+#: An output's name, or a formula of the outputs and the named inputs: text such as "drag / lift", a function of a dict
+#: of them, or a `Misfit`.
+FormulaLike = str | Formula | Callable[..., object]
+#: What to optimise: a `FormulaLike`, or for a Pareto front a dict of them, each with "min" or "max".
+ObjectiveLike = FormulaLike | Mapping[Any, str] | Sequence[FormulaLike] | None
+#: For each `FormulaLike`, its limits `(low, high)`, with None for an open end.
+ConstraintsLike = Mapping[Any, Sequence[float | None]] | None
 
 
 def term_of(key: Any, role: str, label: str) -> str | Formula:

@@ -18,17 +18,13 @@ MOST_CORRELATED = 5000
 
 
 def numbers(what: str, value: Any) -> Array:
-    try:
-        array = np.array(value)
-    except ValueError:
-        array = np.array(None)
-    if array.dtype.kind not in "fiu":
-        raise TypeError(f"{what} must be a number or an array of numbers, not {value!r:.200}.")
+    """At least one number, and all finite."""
+    array = checks.real_array(what, value)
     if not array.size:
         raise ValueError(f"{what} is empty: give at least one number.")
     if not np.isfinite(array).all() or np.ma.is_masked(value):
         raise ValueError(f"{what} must be finite, not {value!r:.200}. Leave out whatever was not measured.")
-    return array.astype(float)
+    return array
 
 
 def vector_of(name: str) -> str:

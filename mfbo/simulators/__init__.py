@@ -1,5 +1,5 @@
 """Users' simulators, and how they are called."""
 
-from mfbo.simulators.simulator import Simulator, as_simulator
+from mfbo.simulators.simulator import NoiseLike, Simulator, SimulatorLike, as_simulator
 
-__all__ = ["Simulator", "as_simulator"]
+__all__ = ["NoiseLike", "Simulator", "SimulatorLike", "as_simulator"]

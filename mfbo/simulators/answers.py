@@ -114,13 +114,7 @@ def read_answer(returned: Any, request: Request, runs: int | None) -> Answer:
 
 
 def _numbers(what: str, value: Any) -> Array:
-    try:
-        array = np.array(value)
-    except ValueError:
-        array = np.array(None)
-    if array.dtype.kind not in "fiub":
-        raise ShapeError(f"{what} must be a real number or an array of them, not {value!r:.200}.")
-    return array.astype(float, copy=False)
+    return checks.real_array(what, value, booleans=True, error=ShapeError)
 
 
 def _outputs(value: Any, runs: int | None) -> tuple[tuple[str, ...], Array]:

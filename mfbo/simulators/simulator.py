@@ -7,10 +7,15 @@ from typing import Any
 import numpy as np
 
 from mfbo import checks
+from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities, as_fidelities
 
 #: Per output name (None for the task's first output), a standard deviation per level; NaN where it is inferred.
 NoiseLevels = dict[str | None, tuple[float, ...]]
+LevelNoise = bool | float | str | None
+#: The noise of the outputs: "auto" (inferred), False (none), or a standard deviation. Give one for all levels, a list
+#: or a dict by level, or a dict of those by output.
+NoiseLike = LevelNoise | Sequence[LevelNoise] | Array | Mapping[Any, LevelNoise | Sequence[LevelNoise] | Mapping]
 
 
 class Simulator:
@@ -78,6 +83,10 @@ class Simulator:
         if fidelity is None or not self.fidelities.continuous:
             fidelity = self.fidelities.label(self.fidelities.level(fidelity))
         return self.function(x, fidelity, **keywords) if self.function else self.functions[fidelity](x, **keywords)
+
+
+#: A `Simulator`, or a bare function of x, which serves as one level of cost 1.
+SimulatorLike = Simulator | Callable[..., object]
 
 
 class NamedFunction(partial):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import optimize, sparse
@@ -17,6 +17,12 @@ from mfbo.space.variables import Categorical
 #: Equalities hold to this, relative to their size or to 1. Inequalities hold exactly.
 EQUALITY_TOLERANCE = 1e-10
 STEP = 1e-6
+InputConstraint: TypeAlias = (
+    optimize.LinearConstraint | optimize.NonlinearConstraint | Mapping[str, object] | Callable[..., bool | np.bool_]
+)
+#: One constraint on x or a list of them: SciPy's `LinearConstraint`, `NonlinearConstraint` or dict with "type" and
+#: "fun", or a function of x that returns True where it is allowed.
+InputConstraintsLike: TypeAlias = InputConstraint | Sequence[InputConstraint] | None
 
 
 class NamedRow(np.ndarray):

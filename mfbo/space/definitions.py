@@ -1,13 +1,25 @@
 """The forms in which users may define a space."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
+from scipy.optimize import Bounds
 
+from mfbo.arrays import Array
 from mfbo.space.emukit import EmukitSpace
 from mfbo.space.space import Space, check_choices
-from mfbo.space.variables import as_variable
+from mfbo.space.variables import VariableLike, as_variable
+
+
+class ParameterSpace(Protocol):
+    """emukit's `ParameterSpace`, which is known by its methods so that emukit need not be imported."""
+
+    def check_points_in_domain(self, x: Array) -> Array: ...
+
+
+#: The inputs: a dict of variables by name, a list of them, a `Pool`, SciPy's `Bounds` or emukit's `ParameterSpace`.
+SpaceLike: TypeAlias = Mapping[str, VariableLike] | Sequence[VariableLike] | Array | Space | Bounds | ParameterSpace
 
 
 def as_space(definition: Any) -> Space:

@@ -11,10 +11,11 @@ features   (n, width)   What models see: scaled, with categories spread over col
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from mfbo import checks
 from mfbo.arrays import Array
@@ -22,6 +23,11 @@ from mfbo.space.variables import Categorical, Real, Variable
 
 #: Each choice of a category costs a model a feature.
 MOST_CHOICES = 1000
+#: One input as a simulator receives it: a 1-D array if the space is a list, a dict by name if it is a dict, or a row of
+#: a `Pool`.
+Point: TypeAlias = Array | dict[str, Any] | pd.Series
+#: One point or many: an array of shape (d,) or (n, d), a dict of values or of columns, a list of dicts, or a table.
+PointsLike: TypeAlias = ArrayLike | Mapping[str, object] | Sequence[Mapping[str, object]] | pd.Series | pd.DataFrame
 
 
 class Space:

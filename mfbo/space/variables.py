@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mfbo import checks
 from mfbo.arrays import Array
@@ -328,6 +329,17 @@ class Distribution(Variable):
             "args": [np.asarray(argument).tolist() for argument in self.law.args],
             "keywords": {key: np.asarray(value).tolist() for key, value in self.law.kwds.items()},
         }
+
+
+class FrozenDistribution(Protocol):
+    """A `scipy.stats` distribution with its parameters, such as `stats.norm(10, 1)`."""
+
+    def ppf(self, q: ArrayLike, /) -> ArrayLike: ...
+
+
+#: One input: a range `(low, high)`, a `Real`, `Integer`, `Categorical` or `Fixed`, a number, which is held fixed, or a
+#: `scipy.stats` distribution such as `stats.norm(10, 1)`.
+VariableLike = Variable | tuple[float, float] | list[float] | float | FrozenDistribution
 
 
 def as_variable(definition: Any) -> Variable:

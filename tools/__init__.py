@@ -1,0 +1,1 @@
+"""What the tests and the manual's site share. It is not installed."""

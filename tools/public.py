@@ -1,0 +1,151 @@
+"""The public names of mfbo, their members, and their signatures as the source spells them."""
+
+import ast
+import importlib
+import inspect
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from sphinx.pycode import ModuleAnalyzer
+
+#: The modules whose `__all__` is public.
+MODULES = (
+    "mfbo",
+    "mfbo.tasks",
+    "mfbo.models",
+    "mfbo.models.deep",
+    "mfbo.acquisition",
+    "mfbo.estimators",
+    "mfbo.report",
+    "mfbo.bridges.emukit",
+    "mfbo.bridges.sklearn",
+    "mfbo.bridges.gest",
+    "mfbo.bridges.libensemble",
+)
+#: A member whose docstring or `#:` comment has this Sphinx field serves only mfbo's own modules.
+PRIVATE = ":meta private:"
+
+
+@dataclass(frozen=True)
+class PublicName:
+    """A function, a class, or a method or property of a class."""
+
+    path: str
+    target: object
+    is_member: bool = False
+
+    @property
+    def doc(self) -> str:
+        """Its docstring. An overriding method may rely on the one that it overrides, as editors do."""
+        if inspect.isclass(self.target):
+            return inspect.cleandoc(self.target.__doc__ or "")
+        return inspect.getdoc(self.target) or ""
+
+    @property
+    def is_property(self) -> bool:
+        return isinstance(self.target, property | cached_property)
+
+
+@cache
+def exported() -> tuple[PublicName, ...]:
+    """Every public function and class, once, under the first module that exports it."""
+    found: dict[int, PublicName] = {}
+    for module in map(importlib.import_module, MODULES):
+        for name in module.__all__:
+            if not inspect.ismodule(target := getattr(module, name)):
+                found.setdefault(id(target), PublicName(f"{module.__name__}.{name}", target))
+    return tuple(found.values())
+
+
+def own_classes(cls: type) -> list[type]:
+    """The class and those of its bases that are mfbo's."""
+    return [base for base in cls.__mro__ if base.__module__.partition(".")[0] == "mfbo"]
+
+
+def members(owner: PublicName) -> list[PublicName]:
+    """A class's public methods and properties, by name."""
+    if not inspect.isclass(owner.target):
+        return []
+    names = {name for base in own_classes(owner.target) for name in vars(base)}
+    found = []
+    for name in sorted(name for name in names if name == "__call__" or not name.startswith("_")):
+        member = PublicName(f"{owner.path}.{name}", getattr(owner.target, name, None), is_member=True)
+        if (member.is_property or inspect.isroutine(member.target)) and not _is_private(owner.target, name):
+            found.append(member)
+    return found
+
+
+def _is_private(cls: type, name: str) -> bool:
+    return any(PRIVATE in (vars(base)[name].__doc__ or "") for base in own_classes(cls) if name in vars(base))
+
+
+def everything() -> Iterator[PublicName]:
+    for name in exported():
+        yield name
+        yield from members(name)
+
+
+def attributes(cls: type) -> dict[str, str]:
+    """The public attributes that a class's body or its `__init__` sets, each with its `#:` comment or ""."""
+    found: dict[str, str] = {}
+    for base in reversed(own_classes(cls)):
+        comments = ModuleAnalyzer.for_module(base.__module__).find_attr_docs()
+        for name in _assigned(definition(base)):
+            found[name] = " ".join(comments.get((base.__qualname__, name), [])).strip() or found.get(name, "")
+    return {
+        name: comment
+        for name, comment in found.items()
+        if not name.startswith("_")
+        and PRIVATE not in comment
+        and not isinstance(getattr(cls, name, None), property | cached_property)
+        and not inspect.isroutine(getattr(cls, name, None))
+    }
+
+
+def _assigned(body: ast.ClassDef) -> Iterator[str]:
+    for statement in body.body:
+        if isinstance(statement, ast.Assign | ast.AnnAssign):
+            yield from (node.id for node in _stores(statement) if isinstance(node, ast.Name))
+        elif isinstance(statement, ast.FunctionDef) and statement.name == "__init__":
+            for node in _stores(statement):
+                if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "self":
+                    yield node.attr
+
+
+def _stores(statement: ast.AST) -> list[ast.AST]:
+    return [node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), ast.Store)]
+
+
+@cache
+def definition(target: object) -> ast.AST:
+    """The syntax tree of a class, a function or a property."""
+    function = getattr(target, "fget", None) or (target.func if isinstance(target, cached_property) else target)
+    return ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+
+
+def annotations(target: object) -> dict[str, str]:
+    """By parameter, and "return", the types as they are written: aliases keep their names."""
+    if inspect.isclass(target):
+        return _class_annotations(target)
+    node = definition(target)
+    written = {argument.arg: argument.annotation for argument in ast.walk(node.args) if isinstance(argument, ast.arg)}
+    return {name: _text(kind) for name, kind in (written | {"return": node.returns}).items() if kind}
+
+
+def _class_annotations(cls: type) -> dict[str, str]:
+    found = {}
+    for base in reversed(own_classes(cls)):
+        for statement in definition(base).body:
+            if isinstance(statement, ast.AnnAssign):
+                found[ast.unparse(statement.target)] = _text(statement.annotation)
+            elif isinstance(statement, ast.FunctionDef) and statement.name == "__init__":
+                found |= annotations(base.__init__)
+    found.pop("return", None)
+    return found
+
+
+def _text(annotation: ast.expr) -> str:
+    quoted = isinstance(annotation, ast.Constant) and isinstance(annotation.value, str)
+    return annotation.value if quoted else ast.unparse(annotation)
