@@ -58,7 +58,8 @@ class CostModel:
         study, runs = self.study, self.runs
         if not self._paid.any():
             return None
-        logs = np.where(self._paid, np.log(np.maximum(runs.costs, 1e-9 * study.budget)), np.nan)[:, None]
+        least = 1e-9 * (runs.costs[self._paid].max() or study.budget)
+        logs = np.where(self._paid, np.log(np.maximum(runs.costs, least)), np.nan)[:, None]
         table = replace(runs, outputs=logs, noise_std=np.full_like(logs, np.nan), gradient=None)
         training = Training.of(table, ["cost"], study.space, study.fidelities, {})
         model = default_model(training, models.CoKriging("matern52", restarts=2))

@@ -81,9 +81,14 @@ class Study:
         return [block for block in self.given if block.request.id >= 0]
 
     @property
+    def held(self) -> float:
+        """The budget that is held for pending runs."""
+        return sum(request.cost for request in self.pending)
+
+    @property
     def remaining(self) -> float:
         """The budget that is neither spent nor held for pending runs."""
-        return self.budget - self.spent - sum(request.cost for request in self.pending)
+        return self.budget - self.spent - self.held
 
     def committed(self, level: float | None = None, least_cost: float = 0.0) -> float:
         """What is spent or held for runs at `level`, or at all levels, with none cheaper than `least_cost`."""

@@ -4,6 +4,7 @@
 2. The last run is at the target, and is the one expected to give the best answer. A tolerance ends the search
    only once no such run is expected to gain more.
 3. Undeclared noise is looked for by a repeat, and a noisy answer is confirmed by several.
+4. With an endless budget and no tolerance, the search ends once its answer has long stopped improving.
 """
 
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from mfbo.records import Request
 from mfbo.space.region import Region
 from mfbo.tasks.base import BUDGET_SPENT, EXHAUSTED, Proposal, Stop, Wait
 from mfbo.tasks.chosen_level import CHOSEN, spread_at
+from mfbo.tasks.convergence import CONVERGED, is_endless, overlong
 from mfbo.tasks.explanation import Chances
 from mfbo.tasks.optimize import confirmation, heuristics
 from mfbo.tasks.optimize.baseline import baseline_values, next_baseline
@@ -26,6 +28,7 @@ from mfbo.tasks.optimize.chances import chances
 from mfbo.tasks.optimize.constrained import ConstrainedAcquisition
 from mfbo.tasks.optimize.goal import Goal
 from mfbo.tasks.optimize.result import OptimizationResult
+from mfbo.tasks.optimize.stagnation import has_stagnated
 from mfbo.tasks.optimize.start import starting_run
 from mfbo.tasks.optimize.step import Choice, Step
 from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
@@ -37,7 +40,7 @@ from mfbo.tasks.study import Study
 MOST_PENDING = 3
 #: The target is run this often before a small expected gain is believed.
 LEAST_RUNS = 4
-CONVERGED = Stop("the expected gain fell below the tolerance")
+WITHIN_TOLERANCE = Stop("the expected gain fell below the tolerance")
 
 
 class Optimizer:
@@ -77,6 +80,8 @@ class Optimizer:
         levels, target, members = surrogate.levels, surrogate.target, self.region.members
         if target not in levels:
             return BUDGET_SPENT
+        if ending := overlong(study):
+            return ending
         if first := next_baseline(surrogate, self.x0):
             return first
         if members is not None and not surrogate.noisy and already_run(study, surrogate.runs, members, target).all():
@@ -89,7 +94,7 @@ class Optimizer:
         # How many more runs the target can have.
         left = np.floor(min(study.remaining / cost + 1e-9 if cost else np.inf, _runs_allowed(study)))
         # The last run should know every other's answer, and a host of workers must not spend the budget blind.
-        blind = study.budget - study.spent - study.remaining > max(study.budget / 3, 8 * cost)
+        blind = study.held > max(study.budget / 3, 8 * cost)
         if study.pending and study.can_wait and (blind or (left < 2 and levels == [target])):
             return Wait()
         if not surrogate.modelled:
@@ -98,6 +103,8 @@ class Optimizer:
             return confirmation.confirm(surrogate, left, study.can_wait) or self._search(study, [target], last=True)
         if left >= 2 and (check := confirmation.check_noise(surrogate, left)):
             return check
+        if self.tolerance is None and is_endless(study) and has_stagnated(surrogate):
+            return confirmation.before_stopping(surrogate) or CONVERGED
         return self._search(study, levels, last=left < 2)
 
     def propose_at(self, study: Study, level: float) -> Proposal | Stop:
@@ -137,7 +144,7 @@ class Optimizer:
             # Little is left to learn, but the recommendation may still be better than anything verified.
             choice = Step(surrogate, levels).confirm()
             if choice.worth < np.log(self.tolerance):
-                return confirmation.before_stopping(surrogate) or CONVERGED
+                return confirmation.before_stopping(surrogate) or WITHIN_TOLERANCE
         return surrogate.proposal(choice.values, choice.level, choice.origin)
 
     def _choose(self, surrogate: OptimizationSurrogate, levels: Sequence[float]) -> Choice:

@@ -57,7 +57,7 @@ class OptimizationSurrogate(Surrogate):
     @property
     def committed_runs(self) -> float:
         """What is spent or held, in runs at the target."""
-        return (self.study.budget - self.study.remaining) / (self.reserve or np.inf)
+        return (self.study.spent + self.study.held) / (self.reserve or np.inf)
 
     @cached_property
     def levels(self) -> list[float]:
