@@ -10,6 +10,7 @@ from mfbo.estimators.rare import RAREST
 from mfbo.space import Pool
 from mfbo.space.copula import Copula, Correlations
 from mfbo.tasks.base import BUDGET_SPENT, EXHAUSTED, Proposal, Stop, Wait
+from mfbo.tasks.convergence import CONVERGED, is_endless
 from mfbo.tasks.reliability.design import next_round
 from mfbo.tasks.reliability.estimate import LEVEL
 from mfbo.tasks.reliability.limits import Constraints
@@ -21,6 +22,8 @@ from mfbo.tasks.start import every_level, opening
 from mfbo.tasks.study import Study
 
 WITHIN_TOLERANCE = Stop("the tolerance was reached")
+#: With an endless budget and no tolerance, the relative half-width to stop at.
+ENDLESS_TOLERANCE = 0.05
 #: The target keeps this share of what is spent: only its runs can show that a cheap level misleads.
 TARGET_SHARE = 0.4
 #: A tolerance is believed once sceptical rounds have added this share to the target's runs, and at least the fewest.
@@ -72,7 +75,7 @@ class ReliabilityPlanner:
             return following
         made, steering = int(np.count_nonzero(surrogate.training.levels == surrogate.target)), surrogate.steering
         if (claim := self._claim(surrogate, made)) and self._borne_out(surrogate, claim, made):
-            return Wait() if study.pending and study.can_wait else WITHIN_TOLERANCE
+            return Wait() if study.pending and study.can_wait else WITHIN_TOLERANCE if self.tolerance else CONVERGED
         # A model can be sure, and wrong, that a region is safe. So every other round is sceptical.
         sceptical = bool(claim) or not surrogate.memory.get("sceptical", False)
         if not (runs := next_round(surrogate, sceptical, bool(claim) or surrogate.target_is_due(TARGET_SHARE))):
@@ -83,7 +86,8 @@ class ReliabilityPlanner:
         return begin_round(surrogate, runs, failures=failures, estimate=figures, sceptical=sceptical, **kept)
 
     def _allows(self, half_width: float, probability: float) -> bool:
-        return self.tolerance is not None and half_width <= max(self.tolerance * probability, RAREST)
+        tolerance = self.tolerance or (ENDLESS_TOLERANCE if is_endless(self._latest.study) else None)
+        return tolerance is not None and half_width <= max(tolerance * probability, RAREST)
 
     def _claim(self, surrogate: ReliabilitySurrogate, made: int) -> Claim | None:
         """The last round's, if the estimate has kept to it; or else a new one, if the tolerance seems to be met."""

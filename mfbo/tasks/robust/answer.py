@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mfbo.arrays import Array
+from mfbo.tasks.robust.measure import RiskMeasure
 from mfbo.tasks.robust.search import DesignSearch
-from mfbo.tasks.robust.statistic import Statistic
 from mfbo.tasks.robust.surrogate import RobustSurrogate
 
 #: A design is supported by a target run whose chosen inputs each differ by at most this share of their range.
@@ -42,7 +42,7 @@ class Assessment:
         return bool((self.bounds[1:] <= 0).all())
 
 
-def assess(surrogate: RobustSurrogate, statistics: list[Statistic], design: Array) -> Assessment:
+def assess(surrogate: RobustSurrogate, statistics: list[RiskMeasure], design: Array) -> Assessment:
     rng, emulator = surrogate.study.rng("assessment"), surrogate.emulator
     nuggets = emulator.nuggets(surrogate.target)
     draws, plain, chances = [], [], []
@@ -87,7 +87,7 @@ def distances(surrogate: RobustSurrogate, designs: Array) -> Array:
 
 
 def _backed_off(
-    surrogate: RobustSurrogate, statistics: list[Statistic], scales: Array, start: Array
+    surrogate: RobustSurrogate, statistics: list[RiskMeasure], scales: Array, start: Array
 ) -> Assessment | None:
     """Polish `start` on a part of the scenarios, keeping from each limit by what the whole shows to be needed."""
     search = DesignSearch([own.first(len(own.weights) // 4) for own in statistics], scales)

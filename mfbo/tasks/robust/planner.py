@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from mfbo.tasks.base import BUDGET_SPENT, EXHAUSTED, Proposal, Stop, Wait
+from mfbo.tasks.convergence import CONVERGED, is_endless
 from mfbo.tasks.robust.answer import FEWEST_RUNS, SUPPORT, distances
 from mfbo.tasks.robust.region import SplitRegion
 from mfbo.tasks.robust.requirements import Requirements
@@ -27,6 +28,9 @@ COMPARED, REMEMBERED, CANDIDATES = 24, 4, 128
 INFLATION = 2.5
 #: The budget's last runs are all at the target, and at the best design so far.
 CLOSING_RUNS = 2
+#: With an endless budget, the search ends once its estimate has kept within this share of the objective's spread while
+#: the runs doubled, from at least so many for each input.
+STEADY, STEADY_RUNS = 0.005, 10
 
 
 class RobustOptimizer:
@@ -60,7 +64,10 @@ class RobustOptimizer:
             return Wait()
         sceptical, rng = not surrogate.memory.get("sceptical", False), study.rng("plan", study.next_id)
         shortlist = _shortlist(surrogate, INFLATION if sceptical and not _closing(surrogate) else 1.0, rng)
-        if not (runs := _next_round(surrogate, shortlist, rng)):
+        steady = is_endless(study) and _is_steady(surrogate)
+        if steady and distances(surrogate, shortlist.designs[:1])[0] <= SUPPORT / 4:
+            return CONVERGED
+        if not (runs := _next_round(surrogate, shortlist, rng, steady or _closing(surrogate))):
             return BUDGET_SPENT if study.fidelities.measured else EXHAUSTED
         estimate = self.requirements.sign * float(shortlist.table[0, 0])
         runs[0] = runs[0]._replace(tag={"estimate": estimate})
@@ -76,6 +83,14 @@ def _closing(surrogate: RobustSurrogate, spent: float = 0.0, runs: int = 0) -> b
     return study.remaining - spent < (CLOSING_RUNS + 0.2) * cost or study.runs_left - runs <= CLOSING_RUNS
 
 
+def _is_steady(surrogate: RobustSurrogate) -> bool:
+    study = surrogate.study
+    half = len(study.evaluations) // 2
+    estimates = [run.request.tag["estimate"] for run in study.evaluations[half:] if run.request.tag]
+    enough = half >= STEADY_RUNS * study.space.free.sum() and len(estimates) > 2
+    return bool(enough and np.ptp(estimates) <= STEADY * np.nanstd(surrogate.training.y[:, 0]))
+
+
 def _shortlist(surrogate: RobustSurrogate, inflation: float, rng: np.random.Generator) -> Shortlist:
     """The best designs, and those among the rest that the model knows least well for how poor they seem."""
     search, designs, losses = surrogate.ranking
@@ -88,10 +103,12 @@ def _shortlist(surrogate: RobustSurrogate, inflation: float, rng: np.random.Gene
     return Shortlist(search, designs[rows], [own[rows] for own in losses], surrogate.posteriors, inflation, rng)
 
 
-def _next_round(surrogate: RobustSurrogate, shortlist: Shortlist, rng: np.random.Generator) -> list[PlannedRun]:
+def _next_round(
+    surrogate: RobustSurrogate, shortlist: Shortlist, rng: np.random.Generator, closing: bool
+) -> list[PlannedRun]:
     """The runs that settle most of the expected regret per cost; none if none can be made."""
     study, region, target, best = surrogate.study, surrogate.region, surrogate.target, shortlist.designs[:1]
-    values, closing = np.vstack([shortlist.candidates(CANDIDATES, rng), region.sample(16, rng)]), _closing(surrogate)
+    values = np.vstack([shortlist.candidates(CANDIDATES, rng), region.sample(16, rng)])
     # The answer needs a target run beside it.
     if closing and distances(surrogate, best)[0] > SUPPORT / 4:
         values = region.joined(best, values)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import optimize
 
 from mfbo.arrays import Array
-from mfbo.tasks.robust.statistic import Statistic
+from mfbo.tasks.robust.measure import RiskMeasure
 
 #: A constraint's excess counts this many times the objective, each in its own scale.
 PENALTY = 10.0
@@ -24,7 +24,7 @@ def scales_of(table: Array) -> Array:
 @dataclass(frozen=True, eq=False)
 class DesignSearch:
     #: The objective's, and then each constraint's.
-    statistics: Sequence[Statistic]
+    statistics: Sequence[RiskMeasure]
     scales: Array
 
     def table(self, designs: Array) -> Array:

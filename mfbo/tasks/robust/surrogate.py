@@ -9,10 +9,10 @@ from mfbo.arrays import Array
 from mfbo.models import Fit, Model
 from mfbo.models.base import State
 from mfbo.tasks.penalties import without_penalties
+from mfbo.tasks.robust.measure import RiskMeasure
 from mfbo.tasks.robust.region import SplitRegion
 from mfbo.tasks.robust.requirements import Criterion, Requirements
 from mfbo.tasks.robust.search import DesignSearch, scales_of
-from mfbo.tasks.robust.statistic import Statistic
 from mfbo.tasks.study import Study
 from mfbo.tasks.surrogate import Surrogate
 
@@ -72,15 +72,15 @@ class RobustSurrogate(Surrogate):
     def remember(self) -> State:
         return super().remember() | {"fitted": self.memory["fitted"] if self._keeps_fit else self._counts}
 
-    def statistics(self, design: Array, fit: Fit, rng: np.random.Generator, fineness: int = 1) -> list[Statistic]:
+    def statistics(self, design: Array, fit: Fit, rng: np.random.Generator, fineness: int = 1) -> list[RiskMeasure]:
         """Of each criterion, with scenarios that suit `design`."""
         counts = [fineness * (QUANTILE_SCENARIOS if own.level else MEAN_SCENARIOS) for own in self.criteria]
         return [
-            Statistic.near(design, criterion, fit, self.region, self.target, count, rng)
+            RiskMeasure.near(design, criterion, fit, self.region, self.target, count, rng)
             for criterion, count in zip(self.criteria, counts, strict=True)
         ]
 
-    def breaks_down(self, statistics: list[Statistic], designs: Array) -> Array:
+    def breaks_down(self, statistics: list[RiskMeasure], designs: Array) -> Array:
         """(m,): where runs are expected to fail too often. Such a run says nothing, so it cannot count as safe."""
         rates, chance = np.zeros(len(designs)), self.requirements.risk.chance
         for statistic in statistics if not self.runs.ok.all() else ():

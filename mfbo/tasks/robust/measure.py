@@ -20,7 +20,7 @@ STAGE_SCENARIOS = 128
 
 
 @dataclass(frozen=True, eq=False)
-class Statistic:
+class RiskMeasure:
     criterion: Criterion
     fit: Fit
     region: SplitRegion
@@ -38,13 +38,13 @@ class Statistic:
         target: float,
         count: int,
         rng: np.random.Generator,
-    ) -> "Statistic":
+    ) -> "RiskMeasure":
         """With `count` scenarios, which crowd where a rare quantile lies at `design`."""
         normal = qmc.MultivariateNormalQMC(np.zeros(region.copula.dim), seed=rng).random(count)
         if criterion.level is None:
             normal = np.stack([normal[: count // 2], -normal[: count // 2]], axis=1).reshape(count, -1)
             normal /= normal.std(axis=0)
-        statistic = Statistic(criterion, fit, region, target, normal, np.full(count, 1 / count))
+        statistic = RiskMeasure(criterion, fit, region, target, normal, np.full(count, 1 / count))
         if (tail := statistic.tail) >= RARE:
             return statistic
         stages = np.geomspace(0.15, tail, 1 + int(np.ceil(np.log(tail / 0.15) / np.log(STAGE))))
@@ -73,12 +73,12 @@ class Statistic:
         """(n, dim) values."""
         return self.region.copula.values(self.points)
 
-    def part(self, rows: slice) -> "Statistic":
+    def part(self, rows: slice) -> "RiskMeasure":
         """A rougher one, from some of the scenarios."""
         weights = self.weights[rows]
         return replace(self, points=self.points[rows], weights=weights * len(self.weights) / len(weights))
 
-    def first(self, count: int) -> "Statistic":
+    def first(self, count: int) -> "RiskMeasure":
         return self.part(slice(count))
 
     def values(self, designs: Array) -> Array:
