@@ -56,6 +56,9 @@ class LinearCovariance:
         pairs = zip(self.latents, self.slices, strict=True)
         return np.column_stack([latent.diagonal(parameters[part], x) for latent, part in pairs])
 
+    def diagonal(self, parameters: Array, x: Array, levels: Array) -> Array:
+        return (self.weights(parameters, levels) ** 2 * self.latent_variances(parameters, x)).sum(axis=1)
+
     def differentiable(self, parameters: Array, x: Array, levels: Array, spans: list[slice]) -> tuple[Array, Pullback]:
         """The matrix among the rows, and the map from a symmetric dL/dK to dL/dparameters."""
         weights, total, kept = self.weights(parameters, levels), np.zeros((len(x), len(x))), []
@@ -104,8 +107,7 @@ class LinearKernel(GPyPart, GPy.kern.Kern):
         return matrix
 
     def Kdiag(self, X: Array) -> Array:
-        weights = self.covariance.weights(self.param_array, X[:, -1])
-        return (weights**2 * self.covariance.latent_variances(self.param_array, X[:, :-1])).sum(axis=1)
+        return self.covariance.diagonal(self.param_array, X[:, :-1], X[:, -1])
 
     def update_gradients_full(self, dL_dK: Array, X: Array, X2: Array | None = None) -> None:
         points, parameters, pullback = self._kept.pop() if self._kept else (None, None, None)

@@ -138,8 +138,7 @@ class LinearPosterior(Posterior):
 
     def noise_variance(self, level: float) -> float:
         if level not in self._noise:
-            noise = self.problem.new_noise(self.problem.training.x[:1], [level])
-            self._noise[level] = float(noise.variances(self.log_noise)[0] * self._at(level)[2][0] ** 2)
+            self._noise[level] = self.problem.noise_variance(self.log_noise, level)
         return self._noise[level]
 
     def condition(self, x: Array, levels: Array, y: Array | None = None) -> Posterior:
@@ -148,13 +147,5 @@ class LinearPosterior(Posterior):
         if not training.fidelities.continuous and not np.isin(levels, self.problem.populated).all():
             return super().condition(x, levels, y)
         noise = np.sqrt([self.noise_variance(level) for level in levels])
-        extended = replace(
-            training,
-            x=np.vstack([training.x, x]),
-            levels=np.concatenate([training.levels, levels]),
-            y=np.vstack([training.y, (self.expected(x, levels) if y is None else y)[:, None]]),
-            noise_std=np.vstack([training.noise_std, noise[:, None]]),
-            gradient=None,
-        )
-        ordered = extended.rows(np.argsort(extended.levels, kind="stable"))
-        return LinearPosterior(replace(self.problem, training=ordered), self.parameters, self.record)
+        extended = training.extended(x, levels, self.expected(x, levels) if y is None else y, noise)
+        return LinearPosterior(replace(self.problem, training=extended), self.parameters, self.record)

@@ -20,3 +20,7 @@ def check_dense(rows: int, subject: str, remedy: str = USE_SPARSE, unit: str = "
     else:
         return
     raise ValueError(f"{subject} would need about {needed / 1e9:,.1f} GB for {rows:,} {unit}; {limit}. {remedy}")
+
+
+def check_sample(rows: int, unit: str = "points") -> None:
+    check_dense(rows, "A joint sample", "Draw at fewer points, or use predict.", unit)

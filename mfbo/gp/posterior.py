@@ -3,14 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from scipy import linalg, special
 
 from mfbo.arrays import Array
-from mfbo.gp.limits import check_dense
+from mfbo.gp.limits import check_sample
 
+if TYPE_CHECKING:
+    import GPy
+
+#: What a fit has learnt, in JSON's types.
+State = dict[str, Any]
+#: A `GPy.core.GP`, or a list of them. GPy has no type stubs.
+GPyModels: TypeAlias = "GPy.core.GP | list[GPy.core.GP]"
 #: (x, levels) -> their joint means and covariances, and each level's covariance with some fixed points.
 Linked = Callable[[Array, Sequence[float]], tuple[Array, Array, list[Array]]]
 
@@ -18,73 +25,226 @@ Linked = Callable[[Array, Sequence[float]], tuple[Array, Array, list[Array]]]
 class Posterior(ABC):
     """The immutable posterior of one output at every level, without observation noise and in the user's units.
 
-    `x` is always (n, width) features. A model that is not Gaussian gives its first two moments here, and overrides
-    `quantiles` and `sample` with its real distribution.
+    A subclass gives `joint`, `covariance`, `noise_variance` and `state`, and the rest follows. A model that is not
+    Gaussian gives its first two moments there, and overrides `quantiles` and `sample` with its real distribution.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 1, 8)
+    >>> emulator = mfbo.fit(mfbo.Data.from_arrays([x], [np.sin(5 * x)]), mfbo.models.CoKriging())
+    >>> posterior = emulator.fit.outputs[0]
+    >>> mean, variance = posterior.moments(np.array([[0.3]]), level=0)
+    >>> round(float(mean[0]), 1)
+    1.0
     """
 
     @abstractmethod
     def joint(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
-        """At each point, the k levels' means (n, k) and their covariance (n, k, k)."""
+        """The moments of several levels at each point.
+
+        Parameters
+        ----------
+        x
+            (n, width) features: the inputs as models see them, each spanning about 0 to 1.
+        levels
+            The k levels wanted.
+
+        Returns
+        -------
+        means
+            (n, k).
+        covariances
+            (n, k, k): among the levels, at each point.
+        """
 
     @abstractmethod
     def covariance(self, x: Array, level: float, other_x: Array, other_level: float) -> Array:
-        """(n, m): between `level` at `x` and `other_level` at `other_x`."""
+        """The covariance between two sets of points, each at one level.
+
+        Parameters
+        ----------
+        x
+            (n, width) features: the inputs as models see them, each spanning about 0 to 1.
+        level
+            0 for the cheapest level, and so on up to the target; from 0 to 1 for a continuous fidelity.
+        other_x
+            (m, width) features.
+        other_level
+            Their level.
+
+        Returns
+        -------
+        numpy.ndarray
+            (n, m).
+        """
 
     @abstractmethod
     def noise_variance(self, level: float) -> float:
-        """The variance of the noise on a new run."""
+        """The variance of the noise on a new run.
+
+        Parameters
+        ----------
+        level
+            0 for the cheapest level, and so on up to the target; from 0 to 1 for a continuous fidelity.
+
+        Returns
+        -------
+        float
+            Zero, or nearly, for a deterministic level.
+        """
 
     @property
     @abstractmethod
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         """What was learnt, in JSON's types: enough to rebuild it from its runs, or to start the next fit."""
 
     @property
-    def gp(self) -> Any:
+    def gp(self) -> GPyModels:
         """The GPy model behind it, or a list of them."""
         raise AttributeError(f"{type(self).__name__} has no GPy model of its own.")
 
     def components(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
-        """As `joint`, with a first axis over the equally likely Gaussians that it is a mixture of."""
+        """As `joint`, with a first axis over the equally likely Gaussians that it is a mixture of.
+
+        :meta private:
+        """
         mean, covariance = self.joint(x, levels)
         return mean[None], covariance[None]
 
     def warped(self, value: float) -> Array:
-        """(components or 1, 1): a value of the target on the scale of `components`, which may be warped."""
+        """(components or 1, 1): a value of the target on the scale of `components`, which may be warped.
+
+        :meta private:
+        """
         return np.full((1, 1), value)
 
     def linked(self, anchors: Array, level: float) -> Linked:
-        """`joint`, together with each level's covariance (m, n) with `level` at the same `anchors` each time."""
+        """`joint`, together with each level's covariance (m, n) with `level` at the same `anchors` each time.
+
+        :meta private:
+        """
         return lambda x, levels: (*self.joint(x, levels), [self.covariance(anchors, level, x, at) for at in levels])
 
     def moments(self, x: Array, level: float) -> tuple[Array, Array]:
-        """Means and variances, each (n,)."""
+        """The mean and variance at each point.
+
+        Parameters
+        ----------
+        x
+            (n, width) features: the inputs as models see them, each spanning about 0 to 1.
+        level
+            0 for the cheapest level, and so on up to the target; from 0 to 1 for a continuous fidelity.
+
+        Returns
+        -------
+        mean, variance
+            Each (n,).
+        """
         mean, covariance = self.joint(x, [level])
         return mean[:, 0], np.maximum(covariance[:, 0, 0], 0)
 
     def mean(self, x: Array, level: float) -> Array:
+        """The mean at each point, which may be quicker than `moments`.
+
+        Parameters
+        ----------
+        x
+            (n, width) features: the inputs as models see them, each spanning about 0 to 1.
+        level
+            0 for the cheapest level, and so on up to the target; from 0 to 1 for a continuous fidelity.
+
+        Returns
+        -------
+        numpy.ndarray
+            (n,).
+        """
         return self.moments(x, level)[0]
 
     def quantiles(self, x: Array, level: float, probabilities: Array) -> Array:
-        """(len(probabilities), n)"""
+        """Quantiles at each point.
+
+        Parameters
+        ----------
+        x
+            (n, width) features: the inputs as models see them, each spanning about 0 to 1.
+        level
+            0 for the cheapest level, and so on up to the target; from 0 to 1 for a continuous fidelity.
+        probabilities
+            (p,), each between 0 and 1.
+
+        Returns
+        -------
+        numpy.ndarray
+            (p, n).
+        """
         mean, variance = self.moments(x, level)
         return mean + special.ndtri(probabilities)[:, None] * np.sqrt(variance)
 
     def run_quantiles(self, x: Array, level: float, probabilities: Array) -> Array:
-        """As `quantiles`, of a new run with its noise."""
+        """Quantiles of a new run at each point, with its noise.
+
+        Parameters
+        ----------
+        x
+            (n, width) features: the inputs as models see them, each spanning about 0 to 1.
+        level
+            0 for the cheapest level, and so on up to the target; from 0 to 1 for a continuous fidelity.
+        probabilities
+            (p,), each between 0 and 1.
+
+        Returns
+        -------
+        numpy.ndarray
+            (p, n).
+        """
         return widened(partial(self.quantiles, x, level), probabilities, np.sqrt(self.noise_variance(level)))
 
     def sample(self, x: Array, level: float, count: int, rng: np.random.Generator) -> Array:
-        """(count, n) joint draws."""
-        check_dense(len(x), "A joint sample", "Draw at fewer points, or use predict.", "points")
+        """Draws that are joint across the points.
+
+        Parameters
+        ----------
+        x
+            (n, width) features: the inputs as models see them, each spanning about 0 to 1.
+        level
+            0 for the cheapest level, and so on up to the target; from 0 to 1 for a continuous fidelity.
+        count
+            How many draws.
+        rng
+            The only source of random numbers to use.
+
+        Returns
+        -------
+        numpy.ndarray
+            (count, n).
+        """
+        check_sample(len(x))
         return self.mean(x, level) + gaussian_draws(self.covariance(x, level, x, level), count, rng)
 
     def condition(self, x: Array, levels: Array, y: Array | None = None) -> "Posterior":
-        """The posterior after more runs, with nothing refitted. Without `y` they are pending: only variances change."""
+        """The posterior after more runs, with nothing refitted.
+
+        Parameters
+        ----------
+        x
+            (n, width) features: the inputs as models see them, each spanning about 0 to 1.
+        levels
+            (n,): the level of each run.
+        y
+            (n,): their outputs. Without them the runs are pending, and only variances change.
+
+        Returns
+        -------
+        Posterior
+            A new one.
+        """
         return Conditioned(self, x, levels, y)
 
     def expected(self, x: Array, levels: Array) -> Array:
-        """The mean of each row of `x` at its own level."""
+        """The mean of each row of `x` at its own level.
+
+        :meta private:
+        """
         means = np.empty(len(x))
         for level in np.unique(levels):
             means[levels == level] = self.mean(x[levels == level], level)
@@ -150,5 +310,5 @@ class Conditioned(Posterior):
         return self.before.noise_variance(level)
 
     @property
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         return self.before.state

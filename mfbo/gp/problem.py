@@ -107,6 +107,11 @@ class LinearProblem:
                 known[(shares == own).all(axis=1)] = self.noise.known[gaps == gaps.min()].mean()
         return Noise(known, shares)
 
+    def noise_variance(self, log_noise: Array, level: float, x: Array | None = None) -> float:
+        """Of a new run, in the user's units. `x` is one row of the kind to be observed, if there are several kinds."""
+        noise = self.new_noise(self.training.x[:1] if x is None else x, [level])
+        return float(noise.variances(log_noise)[0] * self.scaling.at(level)[1] ** 2)
+
     @cached_property
     def assembly(self) -> Assembly:
         x, levels = self.training.x, self.training.levels

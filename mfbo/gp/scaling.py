@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from mfbo.arrays import Array
-from mfbo.gp.training import Training
+from mfbo.gp.training import Training, group_of
 
 #: Standardised noise below this is only rounding.
 NOISELESS = 1e-3
@@ -51,7 +51,7 @@ class Scaling:
 
     def at(self, levels: Any) -> tuple[Array, Array]:
         """The offsets and scales of `levels`."""
-        index = np.minimum(np.asarray(levels).astype(int), len(self.scales) - 1)
+        index = group_of(levels, len(self.scales))
         return self.offsets[index], self.scales[index]
 
     def within(self, offset: Array, scale: Array) -> "Scaling":

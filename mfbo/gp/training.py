@@ -19,23 +19,51 @@ NUMBER = re.compile(r"-?\d+(\.\d*)?(e[-+]?\d+)?")
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """Successful runs, sorted by level. Inputs are features; outputs are in the user's units."""
+    """The successful runs that a model learns from, sorted by level.
 
-    x: Array  # (n, width)
-    levels: Array  # (n,)
-    y: Array  # (n, outputs), NaN where a run lacks an output
-    #: (n, outputs): known standard deviations of the noise; NaN where the model must infer it.
+    Parameters
+    ----------
+    x
+        (n, width) features: the inputs as models see them, each spanning about 0 to 1.
+    levels
+        (n,): each run's level.
+    y
+        (n, outputs), in the user's units; NaN where a run lacks an output.
+    noise_std
+        (n, outputs): known standard deviations of the noise; NaN where the model must infer it.
+    fidelities
+        The levels, with or without runs.
+    space
+        The space that the features come from, for models that work in the user's units.
+    gradient
+        (n, inputs, outputs), with respect to the user's inputs; NaN where unknown.
+    signs
+        (outputs,): -1 where y is the negative of the user's output, as it is while maximising.
+    stochastic
+        Whether the simulator is declared to draw random numbers.
+    vectors
+        The columns of each run of numbered outputs, such as ``volts[0]``, ``volts[1]``, ....
+
+    Examples
+    --------
+    >>> class Counting(mfbo.models.CoKriging):
+    ...     def fit_output(self, training, rng, start):
+    ...         print(training.x.shape, training.levels.tolist())
+    ...         return super().fit_output(training, rng, start)
+    >>> data = mfbo.Data.from_arrays([[0.0, 0.5, 1.0], [0.2, 0.8]], [[0.0, 1.0, 0.5], [0.4, 0.9]])
+    >>> emulator = mfbo.fit(data, Counting())
+    (5, 1) [0.0, 0.0, 0.0, 1.0, 1.0]
+    """
+
+    x: Array
+    levels: Array
+    y: Array
     noise_std: Array
     fidelities: Fidelities
-    #: The space that the features come from, for models that work in the user's units.
     space: Space
-    #: (n, dim, outputs) with respect to the user's inputs, NaN where unknown.
     gradient: Array | None = None
-    #: (outputs,): -1 where y is the negative of the user's output, as it is while maximising.
     signs: Array | None = None
-    #: Whether the simulator is declared to draw random numbers.
     stochastic: bool = False
-    #: The columns of each run of numbered outputs, such as `volts[0]`, `volts[1]`, ....
     vectors: tuple[range, ...] = ()
 
     @staticmethod
@@ -47,7 +75,10 @@ class Training:
         noise: Mapping[str | None, Sequence[float]],
         stochastic: bool = False,
     ) -> "Training":
-        """From a table of the outputs `names`, with the `noise` that was declared per output and level."""
+        """From a table of the outputs `names`, with the `noise` that was declared per output and level.
+
+        :meta private:
+        """
         noise_std, first = (
             table.noise_std.copy() if noise else table.noise_std,
             names[0].rstrip("0123456789]") if names else "",
@@ -71,7 +102,19 @@ class Training:
     def __len__(self) -> int:
         return len(self.levels)
 
-    def rows(self, chosen: Any) -> "Training":
+    def rows(self, chosen: Array | slice | list[int]) -> "Training":
+        """Some of the runs.
+
+        Parameters
+        ----------
+        chosen
+            A mask, a slice, or positions in rising order.
+
+        Returns
+        -------
+        Training
+            With all their outputs.
+        """
         gradient = None if self.gradient is None else self.gradient[chosen]
         return replace(
             self,
@@ -83,15 +126,41 @@ class Training:
         )
 
     def groups(self) -> list[Array]:
-        """Masks of the rows that share a scale: those of each level, or all of them when the fidelity is continuous."""
-        if self.fidelities.continuous:
-            return [np.ones(len(self), bool)]
-        return [self.levels == level for level in self.fidelities.levels]
+        """A mask of the rows of each `group`.
+
+        :meta private:
+        """
+        groups = self.group(self.levels)
+        return [groups == group for group in range(self.group(self.fidelities.target) + 1)]
+
+    def group(self, levels: Any) -> Any:
+        """Runs of one group share a scale. It is their level, or 0 for all the levels of a continuous fidelity.
+
+        :meta private:
+        """
+        return group_of(levels, 1 if self.fidelities.continuous else self.fidelities.count)
+
+    def extended(self, x: Array, levels: Array, y: Array, noise_std: Array) -> "Training":
+        """With more runs of its one output, sorted by level.
+
+        :meta private:
+        """
+        both = replace(
+            self,
+            x=np.vstack([self.x, x]),
+            levels=np.append(self.levels, levels),
+            y=np.vstack([self.y, y[:, None]]),
+            noise_std=np.vstack([self.noise_std, noise_std[:, None]]),
+            gradient=None,
+        )
+        return both.rows(np.argsort(both.levels, kind="stable"))
 
     def has_noise(self, level: float) -> Array:
         """(outputs,): which are known to be noisy at `level`, by declaration or because their repeats differ.
 
         Any other scatter may be fine detail of the function, as remeshing leaves, which a rerun would repeat.
+
+        :meta private:
         """
         rows = np.flatnonzero((self.levels == level) | self.fidelities.continuous)
         places = np.unique(np.column_stack([self.levels, self.x])[rows], axis=0, return_inverse=True)[1]
@@ -99,8 +168,19 @@ class Training:
         differ = np.abs(self.y[rows[repeated + 1]] - self.y[rows[repeated]]) > 0
         return self.stochastic | (self.noise_std > 0)[rows].any(axis=0) | differ.any(axis=0)
 
-    def columns(self, chosen: Any) -> "Training":
-        """The runs that have any of some outputs, with those outputs alone."""
+    def columns(self, chosen: Array | slice | list[int]) -> "Training":
+        """Some of the outputs.
+
+        Parameters
+        ----------
+        chosen
+            A mask, a slice or positions.
+
+        Returns
+        -------
+        Training
+            The runs that have any of them.
+        """
         gradient = None if self.gradient is None else self.gradient[..., chosen]
         signs = None if self.signs is None else self.signs[chosen]
         own = replace(
@@ -110,10 +190,28 @@ class Training:
         return own.rows(~missing) if missing.any() else own
 
     def output(self, column: int) -> "Training":
+        """One of the outputs.
+
+        Parameters
+        ----------
+        column
+            Its position.
+
+        Returns
+        -------
+        Training
+            The runs that have it.
+        """
         return self.columns([column])
 
     def vector(self, columns: range) -> "Training":
+        """:meta private:"""
         return self.columns(slice(columns.start, columns.stop))
+
+
+def group_of(levels: Any, groups: int) -> Any:
+    """`Training.group`, for whatever has kept only the number of groups."""
+    return np.minimum(np.asarray(levels).astype(int), groups - 1)
 
 
 def numbered(names: Sequence[str]) -> tuple[range, ...]:

@@ -84,20 +84,16 @@ class Unwarped(Wrapped):
 
     def __init__(self, inner: Posterior, warps: Sequence[Warp], training: Training, record: dict[str, Any]) -> None:
         super().__init__(inner)
-        self.warps, self.record = warps, record
-        self._runs = [training.y[rows, 0] for rows in training.groups()]
+        self.warps, self.training, self.record = warps, training, record
 
     @property
     def state(self) -> dict[str, Any]:
         return self.inner.state | self.record
 
-    def _group(self, level: float) -> int:
-        return min(int(level), len(self.warps) - 1)
-
     def _moments(self, level: float, mean: Array, variance: Array) -> tuple[Array, Array]:
         """The mean, and the factor on the standard deviation."""
         variance = np.maximum(variance, 1e-300)
-        mean, own = self.warps[self._group(level)].moments(mean, variance)
+        mean, own = self.warps[self.training.group(level)].moments(mean, variance)
         return mean, np.sqrt(own / variance)
 
     def joint(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
@@ -112,15 +108,16 @@ class Unwarped(Wrapped):
         return self.inner.covariance(x, level, other_x, other_level) * np.outer(*factors)
 
     def quantiles(self, x: Array, level: float, probabilities: Array) -> Array:
-        return self.warps[self._group(level)].inverse(self.inner.quantiles(x, level, probabilities))
+        return self.warps[self.training.group(level)].inverse(self.inner.quantiles(x, level, probabilities))
 
     def run_quantiles(self, x: Array, level: float, probabilities: Array) -> Array:
-        return self.warps[self._group(level)].inverse(self.inner.run_quantiles(x, level, probabilities))
+        return self.warps[self.training.group(level)].inverse(self.inner.run_quantiles(x, level, probabilities))
 
     def sample(self, x: Array, level: float, count: int, rng: np.random.Generator) -> Array:
-        return self.warps[self._group(level)].inverse(self.inner.sample(x, level, count, rng))
+        return self.warps[self.training.group(level)].inverse(self.inner.sample(x, level, count, rng))
 
     def noise_variance(self, level: float) -> float:
         """At a typical run."""
-        runs, warp = self._runs[self._group(level)], self.warps[self._group(level)]
+        group = self.training.group(level)
+        runs, warp = self.training.y[self.training.groups()[group], 0], self.warps[group]
         return self.inner.noise_variance(level) / float(np.median(warp.slope(runs)) if len(runs) else 1.0) ** 2

@@ -8,8 +8,9 @@ import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.gp.exact import LinearPosterior
-from mfbo.gp.limits import check_dense
+from mfbo.gp.limits import check_sample
 from mfbo.gp.posterior import Linked, Posterior, gaussian_draws
+from mfbo.gp.training import group_of
 from mfbo.models.base import Fit
 
 
@@ -34,7 +35,7 @@ class OutputView(Posterior):
         return self.whole.gp
 
     def _offsets(self, levels: Any) -> Array:
-        return np.take(self.offsets, np.asarray(levels).astype(int), mode="clip")
+        return np.take(self.offsets, group_of(levels, len(self.offsets)))
 
     def _in_units(self, levels: Sequence[float], mean: Array, covariance: Array) -> tuple[Array, Array]:
         return self._offsets(levels) + self.unit * mean, self.unit**2 * covariance
@@ -70,7 +71,7 @@ class JointFit(Fit):
     outputs: tuple[OutputView, ...]
 
     def sample(self, x: Array, level: float, count: int, rng: np.random.Generator) -> Array:
-        check_dense(len(x) * len(self.outputs), "A joint sample", "Draw at fewer points, or use predict.", "values")
+        check_sample(len(x) * len(self.outputs), "values")
         whole = self.outputs[0].whole
         assert isinstance(whole, LinearPosterior)
         projections = [whole.project(view.rows(x), [view.first + level])[0] for view in self.outputs]

@@ -13,7 +13,8 @@ from functools import cached_property
 import numpy as np
 
 from mfbo.arrays import Array
-from mfbo.gp.kernels import SAME_POINT, correlation
+from mfbo.gp import stacks
+from mfbo.gp.kernels import SAME_POINT
 from mfbo.gp.kriging import JITTERS, cholesky
 
 
@@ -100,18 +101,7 @@ class Level:
 
     def _correlations(self, x: Array, other_x: Array, with_slope: bool = False) -> tuple[Array, Array]:
         """(q, kernels, n, p), and their slopes if asked."""
-        squares, left, right = self.rates**2, x - 0.5, other_x - 0.5
-        squared = (left * (-2 * squares[:, :, None])) @ right.T
-        squared += (squares @ (left**2).T)[..., None]
-        squared += (squares @ (right**2).T)[:, :, None]
-        values = np.maximum(squared, 0, out=squared)
-        slopes = np.empty_like(values) if with_slope else values
-        for shape, own in ("rbf", self.smooth), ("matern52", ~self.smooth):
-            if own.any():
-                values[own], slope = correlation(shape, squared[own], with_slope)
-                if with_slope:
-                    slopes[own] = slope
-        return values, slopes
+        return stacks.correlations(self.smooth, stacks.scaled_distances(self.rates**2, x, other_x), with_slope)
 
     def _prior(self, left: Points, right: Points, correlations: Array) -> tuple[Array, Array | None]:
         """The covariance (q, h, n, p) before this level's runs, and the level below's own (q, 1, n, p)."""
@@ -163,15 +153,13 @@ class Level:
         """(q, h, runs), whitened. A pending run is taken to give what is expected of it."""
         count, whitened = self.y.shape[1], np.zeros(self._factor.shape[:-1])
         gaps = self.y[:, None] - self._prior_mean(self.runs)[..., :count]
-        for row in range(count):
-            known = np.einsum("qhr,qhr->qh", self._factor[..., row, :row], whitened[..., :row])
-            whitened[..., row] = (gaps[..., row] - known) / self._factor[..., row, row]
+        whitened[..., :count] = stacks.whiten(self._factor[..., :count, :count], gaps)
         return whitened
 
     @property
     def log_likelihoods(self) -> Array:
         """(q, h), up to a constant."""
-        return -(self.residuals**2 / 2 + np.log(np.einsum("qhii->qhi", self._factor))).sum(axis=-1)
+        return -(self.residuals**2).sum(axis=-1) / 2 - stacks.half_log_determinants(self._factor)
 
     def project(self, x: Array, with_gradient: bool = False) -> LevelProjection:
         own, points = self.hypotheses, self.points(x)

@@ -15,7 +15,7 @@ from scipy import linalg
 
 from mfbo.arrays import Array
 from mfbo.gp.kriging import FLAT, JITTERS, blocks
-from mfbo.gp.limits import check_dense
+from mfbo.gp.limits import check_dense, check_sample
 from mfbo.gp.model import ExactGP
 from mfbo.gp.posterior import Posterior, gaussian_draws
 from mfbo.gp.problem import LinearProblem
@@ -144,7 +144,7 @@ class KroneckerPosterior(Posterior):
 
     def sample_series(self, x: Array, levels: Sequence[float], count: int, rng: np.random.Generator) -> Array:
         """(count, n, k) draws, joint across the points and the series."""
-        check_dense(len(x), "A joint sample", "Draw at fewer points, or use predict.", "points")
+        check_sample(len(x))
         offsets, weights = self._mixing(levels)
         columns = [gaussian_draws(self._covariance(x, x, own), count, rng) for own in np.eye(weights.shape[1])]
         return offsets + (self._project(x)[1] + np.stack(columns, axis=-1)) @ weights.T

@@ -40,7 +40,7 @@ class VectorPosterior:
         """The level's offset; its remainder's factor and variance; and the variance of its features' scatter."""
         if level not in self._levels:
             deterministic = not self.reduction.is_noisy(level)
-            remainder = self._remainders[self.reduction.group(level)]
+            remainder = self._remainders[self.reduction.training.group(level)]
             if not deterministic:
                 # Most of it is noise, but some of that has got into the mean and the components.
                 remainder = remainder * np.sqrt(min((self.count + 1) / len(remainder), 1))
@@ -52,7 +52,7 @@ class VectorPosterior:
         if not self.reduction.is_noisy(level):
             return np.zeros(self.size)
         shape = self.features.noise_variances(level)[self.moving :] @ self.vectors**2
-        shape += (self._remainders[self.reduction.group(level)] ** 2).sum(axis=0)
+        shape += (self._remainders[self.reduction.training.group(level)] ** 2).sum(axis=0)
         return self.reduction.registration.restore(shape, self.reduction.registration.places)
 
     def _curves(self, features: Array, level: float, errors: Array | float = 0.0) -> Array:

@@ -25,7 +25,7 @@ class Reduction:
         self.groups = training.groups()
         shapes = self.registration.align(y, self.landmarks)
         means = [shapes[rows].mean(axis=0) if rows.any() else shapes.mean(axis=0) for rows in self.groups]
-        self._means, self._group = np.array(means), np.argmax(self.groups, axis=0)
+        self._means, self._group = np.array(means), training.group(training.levels)
         self._deviations = np.array(shapes)
         for rows, mean in zip(self.groups, means, strict=True):
             np.subtract(shapes, mean, out=self._deviations, where=rows[:, None])
@@ -41,9 +41,6 @@ class Reduction:
             edge = np.mean((noise * self._weights / np.mean(units)) ** 2) * (1 + np.sqrt(y.shape[1] / len(y))) ** 2
             self.basis = self.basis.leading(max(int(np.sum(self.basis.variances > edge)), 1))
 
-    def group(self, level: float) -> int:
-        return min(int(level), len(self.groups) - 1)
-
     @cached_property
     def features(self) -> Training:
         """With the landmarks, then the scores, as outputs. Scores keep each level's units and its mean."""
@@ -56,7 +53,7 @@ class Reduction:
 
     def offset(self, count: int, level: float) -> Array:
         """What `count` components leave of a level's mean shape."""
-        return self.basis.leading(count).remainder(self._means[self.group(level)])
+        return self.basis.leading(count).remainder(self._means[self.training.group(level)])
 
     def remainders(self, count: int) -> list[Array]:
         """For each level, R (r, m), where R'R is the covariance of what `count` components leave of a new run."""
@@ -74,7 +71,7 @@ class Reduction:
         return [fallback if own is None else own for own in found]
 
     def is_noisy(self, level: float) -> bool:
-        return self._noisy[self.group(level)]
+        return self._noisy[self.training.group(level)]
 
     @cached_property
     def _noisy(self) -> list[bool]:
@@ -82,7 +79,7 @@ class Reduction:
 
     def limits(self, level: float) -> tuple[float, float]:
         """The least and greatest value that the level can take, as far as the runs show any."""
-        return self._limits[self.group(level)]
+        return self._limits[self.training.group(level)]
 
     @cached_property
     def _limits(self) -> list[tuple[float, float]]:

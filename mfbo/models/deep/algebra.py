@@ -13,6 +13,7 @@ from mfbo.arrays import Array
 from mfbo.gp import kernels
 from mfbo.gp.kriging import JITTERS, cholesky
 from mfbo.gp.priors import Prior
+from mfbo.gp.stacks import scaled_distances
 
 
 def transposed(matrices: Any) -> Any:
@@ -59,11 +60,7 @@ def correlation(shape: str, log_lengthscales: Array, x: Array, other_x: Array) -
 
 
 def _squared(log_lengthscales: Array, x: Array, other_x: Array) -> Array:
-    weights, x, other_x = np.exp(-2 * log_lengthscales), x - 0.5, other_x - 0.5
-    squared = (x * (-2 * weights[:, None])) @ other_x.T
-    squared += (weights @ (x**2).T)[:, :, None]
-    squared += (weights @ (other_x**2).T)[:, None]
-    return np.maximum(squared, 0, out=squared)
+    return scaled_distances(np.exp(-2 * log_lengthscales), x, other_x)
 
 
 def _correlation_pullback(values: Array, shape: str, log_lengthscales: Array, x: Array, other_x: Array) -> Callable:

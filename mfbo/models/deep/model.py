@@ -61,9 +61,6 @@ class DeepGP(ScalarModel):
     def settings(self) -> dict[str, Any]:
         return {"hidden_layers": self.hidden_layers, "kernel": self.kernel, "steps": self.steps}
 
-    def __repr__(self) -> str:
-        return "DeepGP()" if self.settings() == DeepGP().settings() else super().__repr__()
-
     def check(self, space: Space, fidelities: Fidelities) -> None:
         if fidelities.continuous or not fidelities.ordered:
             given = "a continuous fidelity" if fidelities.continuous else "unordered sources (ordered=False)"

@@ -13,7 +13,7 @@ from scipy import special
 
 from mfbo.arrays import Array
 from mfbo.gp.kriging import BLOCK
-from mfbo.gp.limits import check_dense
+from mfbo.gp.limits import check_sample
 from mfbo.gp.mixture import Marginals
 from mfbo.gp.posterior import Posterior, mixture_moments
 from mfbo.models.deep.algebra import posterior_root
@@ -137,8 +137,7 @@ class DeepPosterior(Posterior):
         if level == 0 and self.problem.settled is not None:
             return self.problem.settled.noise_variance(0) * float(self.problem.scaling.scales[0]) ** 2
         log_noise = np.concatenate([q.log_noise for q in self.parameters[self.problem.hidden :]])
-        noise = self.problem.linear.new_noise(self.problem.training.x[:1], [level]).variances(log_noise)
-        return float(noise[0] * self.problem.scaling.at(level)[1] ** 2)
+        return self.problem.linear.noise_variance(log_noise, level)
 
     def noise_variance(self, level: float) -> float:
         hidden = self._hidden_noise * float(self.problem.scaling.scales[0]) ** 2 if self.problem.hidden else 0.0
@@ -164,7 +163,7 @@ class DeepPosterior(Posterior):
 
     def trace(self, x: Array, last: int, count: int, rng: np.random.Generator) -> Array:
         """(layers, count, n) joint draws of every layer up to `last`, standardised."""
-        check_dense(len(x), "A joint sample", "Draw at fewer points, or use predict.", "points")
+        check_sample(len(x))
         traces = np.empty((last + 1, count, len(x)))
         size = max(8 * BLOCK // (len(x) + len(self.problem.upper) + 1) ** 2, 1)
         samples = rng.integers(self.count, size=count)

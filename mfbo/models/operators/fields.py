@@ -134,15 +134,14 @@ class Field:
 
     def units(self) -> Units:
         """Each potential is made large enough for every kind that it feeds."""
-        training, outputs, fidelities = self.training, self.physics.outputs, self.training.fidelities
-        count = 1 if fidelities.continuous else fidelities.count
+        training, outputs, count = self.training, self.physics.outputs, len(self.training.groups())
         spreads, means = np.zeros((2, count, len(self._gains)))
         varies = np.zeros(count, bool)
         for k in np.flatnonzero(np.isfinite(training.y).any(axis=0)).tolist():
             own = Scaling.of(training.output(k))
             spreads[:, k], means[:, k], varies = own.scales * own.varies.any(), own.offsets, varies | own.varies
         for k, reading in enumerate(self.physics.readings, outputs):
-            level = min(int(reading.level), count - 1)
+            level = training.group(reading.level)
             rest = reading.values - reading.values.mean() * self._constants[k].any()
             # A solution may be zero wherever it was run, as on a boundary, and then only its equation gives its size.
             spreads[level if varies.any() else slice(None), k] = np.abs(rest).max() / 2
@@ -224,11 +223,8 @@ class FieldModel(Model):
         return {"inputs": self.inputs, "kernel": self.kernel, "restarts": self.restarts}
 
     def _arguments(self) -> list[str]:
-        defaults = {"inputs": None, "kernel": "auto", "restarts": 4}
-        return [f"{name}={getattr(self, name)!r}" for name in defaults if getattr(self, name) != defaults[name]]
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(self._arguments())})"
+        """Its subclasses show their operators in a shorter form."""
+        return [own for own in super()._arguments() if own.startswith(("inputs=", "kernel=", "restarts="))]
 
     def _expects(self, outputs: int, space: Space) -> str:
         return f"its operator has {outputs} column{'s' * (outputs > 1)}. Give it one for each output."

@@ -17,10 +17,11 @@ from mfbo import checks
 from mfbo.arrays import Array
 from mfbo.gp.exact import LinearPosterior
 from mfbo.gp.fitting import POLISH, QUICK, SEARCH_RUNS, Mode, most_probable, warm_start
+from mfbo.gp.posterior import Posterior
 from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
 from mfbo.models.autoregressive import search_modes
-from mfbo.models.base import Fit, ScalarModel, State
+from mfbo.models.base import ScalarModel, State
 from mfbo.models.operators.coordinates import column_of, is_numeric, of_kind, stretch
 from mfbo.models.operators.kernel import IDENTITY, Operator
 from mfbo.models.operators.problem import (
@@ -65,16 +66,13 @@ class GradientEnhanced(ScalarModel):
     def settings(self) -> dict[str, Any]:
         return {"kernel": self.kernel, "restarts": self.restarts, "most_observations": self.most_observations}
 
-    def __repr__(self) -> str:
-        return "GradientEnhanced()" if self.settings() == GradientEnhanced().settings() else super().__repr__()
-
     def _problems(
         self, training: Training, scaling: Scaling, ignored: Sequence[int] = ()
     ) -> dict[str, OperatorProblem]:
         offsets, scales = scaling.at(training.levels)
         slopes = feature_slopes(training)
         slopes[np.abs(slopes) > STEEPEST * scales[:, None]] = np.nan
-        slopes[np.isin(_groups(training), ignored)] = np.nan
+        slopes[np.isin(training.group(training.levels), ignored)] = np.nan
         later = np.cumsum(np.isfinite(slopes).sum(axis=1)[::-1])[::-1]
         slopes[len(training) + later > self.most_observations] = np.nan
         rows = as_rows(
@@ -94,7 +92,7 @@ class GradientEnhanced(ScalarModel):
 
     def fit_output(self, training: Training, rng: np.random.Generator, start: State | None) -> KindView:
         slopes = np.isfinite(feature_slopes(training)).sum(axis=1)
-        counts = np.bincount(_groups(training), 1 + slopes).astype(int).tolist()
+        counts = np.bincount(training.group(training.levels), 1 + slopes).astype(int).tolist()
         scaling = _scaling(training)
         if start and _settled(start, counts, scaling):
             with suppress(KeyError, ValueError):  # The start has another form.
@@ -127,11 +125,32 @@ class GradientEnhanced(ScalarModel):
         scaling = Scaling.from_description(state["scaling"] | {"offsets": state["offsets"]})
         return _values(self._problems(training, scaling, state["ignored"])[state["modes"][0][0]], state)
 
-    def fit(self, training: Training, rng: np.random.Generator, start: State | None = None) -> Fit:
-        return _with_notes(super().fit(training, rng, start), training)
-
-    def restore(self, training: Training, state: State) -> Fit:
-        return _with_notes(super().restore(training, state), training)
+    def _notes(self, outputs: Sequence[Posterior], training: Training) -> tuple[str, ...]:
+        """Say which slopes were left out, and which were found not to match the values."""
+        given, used, suspect = 0, 0, set()
+        for j, output in enumerate(outputs):
+            assert isinstance(output, KindView)
+            runs, problem, ignored = training.output(j), output.whole.problem, output.state["ignored"]
+            groups, is_slope = training.group(problem.training.levels), problem.row_kinds > 0
+            errors = problem.noise.variances(output.whole.log_noise)
+            given += int(np.isfinite(feature_slopes(runs)[~np.isin(runs.group(runs.levels), ignored)]).sum())
+            used += int(is_slope.sum())
+            suspect.update(ignored)
+            for group in np.unique(groups[is_slope]):
+                own = is_slope & (groups == group)
+                if own.sum() >= 5 and errors[own].sum() > 0.25 * (problem.y[own] ** 2).sum() > 0:
+                    suspect.add(group)
+        notes, fidelities = [], training.fidelities
+        if suspect:
+            where = "" if fidelities.continuous else f" at fidelity {[fidelities.label(g) for g in sorted(suspect)]}"
+            notes.append(
+                f"The gradients{where} disagree with the values, which were trusted: check their sign and units."
+            )
+        elif not given:
+            notes.append("No run has a gradient, so only values were used.")
+        if used < given:
+            notes.append(f"Used {used:,} of {given:,} slopes; the rest exceed most_observations or are singular.")
+        return tuple(notes)
 
 
 def _values(problem: OperatorProblem, state: State) -> KindView:
@@ -148,11 +167,6 @@ def _settled(start: State, counts: list[int], scaling: Scaling) -> bool:
     return bool((before <= counts).all() and (counts <= 1.1 * before).all() and (moved < 0.3 * scaling.scales).all())
 
 
-def _groups(training: Training) -> Array:
-    """Each run's level; a continuous fidelity's levels are all one group."""
-    return training.levels.astype(int) * (not training.fidelities.continuous)
-
-
 def _contradicted(mode: Mode[OperatorProblem], rng: np.random.Generator) -> list[int]:
     """The levels whose values are much less probable given the slopes than without them.
 
@@ -161,7 +175,7 @@ def _contradicted(mode: Mode[OperatorProblem], rng: np.random.Generator) -> list
     """
     problem = mode.problem.subset(2 * SEARCH_RUNS, rng)
     rows = problem.training
-    is_value, groups = rows.x[:, -1] == 0, _groups(rows)
+    is_value, groups = rows.x[:, -1] == 0, rows.group(rows.levels)
     suspects = [int(group) for group in np.unique(groups[~is_value]) if (groups[is_value] == group).sum() >= 4]
     if not suspects:
         return []
@@ -195,7 +209,7 @@ def _scaling(training: Training) -> Scaling:
     """As from the values alone, unless slopes show that a level's few values understate how much it varies."""
     scaling = Scaling.of(training)
     steepest = np.nan_to_num(np.abs(feature_slopes(training))).max(axis=1, initial=0)
-    scales, groups = scaling.scales.copy(), _groups(training)
+    scales, groups = scaling.scales.copy(), training.group(training.levels)
     for group in range(len(scales)):
         own = steepest[(groups == group) & (steepest > 0)]
         if scaling.varies[group] and (groups == group).sum() > 3:
@@ -206,32 +220,3 @@ def _scaling(training: Training) -> Scaling:
         elif group and not scaling.varies[group]:
             scales[group] = scales[group - 1]
     return replace(scaling, scales=scales)
-
-
-def _with_notes(fit: Fit, training: Training) -> Fit:
-    """Say which slopes were left out, and which were found not to match the values."""
-    given, used, suspect = 0, 0, set()
-    for j, output in enumerate(fit.outputs):
-        assert isinstance(output, KindView)
-        runs, problem, ignored = training.output(j), output.whole.problem, output.state["ignored"]
-        rows, is_slope, errors = (
-            problem.training,
-            problem.row_kinds > 0,
-            problem.noise.variances(output.whole.log_noise),
-        )
-        given += int(np.isfinite(feature_slopes(runs)[~np.isin(_groups(runs), ignored)]).sum())
-        used += int(is_slope.sum())
-        suspect.update(ignored)
-        for group in np.unique(_groups(rows)[is_slope]):
-            own = is_slope & (_groups(rows) == group)
-            if own.sum() >= 5 and errors[own].sum() > 0.25 * (problem.y[own] ** 2).sum() > 0:
-                suspect.add(group)
-    notes, fidelities = [], training.fidelities
-    if suspect:
-        where = "" if fidelities.continuous else f" at fidelity {[fidelities.label(g) for g in sorted(suspect)]}"
-        notes.append(f"The gradients{where} disagree with the values, which were trusted: check their sign and units.")
-    elif not given:
-        notes.append("No run has a gradient, so only values were used.")
-    if used < given:
-        notes.append(f"Used {used:,} of {given:,} slopes; the rest exceed most_observations or are singular.")
-    return replace(fit, notes=(*fit.notes, *notes))

@@ -187,5 +187,6 @@ class KindView(OutputView):
 
     def noise_variance(self, level: float) -> float:
         problem = self.whole.problem
-        noise = problem.new_noise(self.rows(problem.training.x[:1, :-1]), [level]).variances(self.whole.log_noise)
-        return float(noise[0] * (self.unit * problem.scaling.at(level)[1]) ** 2)
+        return self.unit**2 * problem.noise_variance(
+            self.whole.log_noise, level, self.rows(problem.training.x[:1, :-1])
+        )

@@ -139,7 +139,7 @@ class Bound:
             (problem.y[rows] / np.sqrt(noise))[:, None],
             linalg.block_diag(self.whitening.factor @ self.whitening.factor.T, np.diag(trend)),
             np.hstack([self.whitening.cross(runs.x, runs.levels).T, basis * trend]) / np.sqrt(noise)[:, None],
-            (self.whitening.variances(runs.x, runs.levels) + basis**2 @ trend) / noise,
+            (problem.covariance.diagonal(self.kernel, runs.x, runs.levels) + basis**2 @ trend) / noise,
         )
 
     def _chained(self, rows: Array, batch: ScaledRuns, value: float, by: dict, weight: float) -> tuple[float, Array]:

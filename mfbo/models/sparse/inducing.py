@@ -54,11 +54,6 @@ class Whitening:
         """(m, n)"""
         return solve_lower(self.factor, self.cross(x, levels))
 
-    def variances(self, x: Array, levels: Array) -> Array:
-        """(n,) var[f(x)]"""
-        weights = self.covariance.weights(self.kernel, levels)
-        return (weights**2 * self.covariance.latent_variances(self.kernel, x)).sum(axis=1)
-
     def unexplained(self, x: Array, levels: Array) -> Array:
         """(n,) var[f(x) | u]"""
-        return self.variances(x, levels) - (self(x, levels) ** 2).sum(axis=0)
+        return self.covariance.diagonal(self.kernel, x, levels) - (self(x, levels) ** 2).sum(axis=0)

@@ -15,7 +15,7 @@ from mfbo.gp.problem import LinearProblem
 from mfbo.gp.training import thinned
 from mfbo.models.sparse.bound import Bound, NaturalParameters
 from mfbo.models.sparse.inducing import JITTER, InducingPoints
-from mfbo.models.sparse.posterior import SummarisedLevels, with_runs
+from mfbo.models.sparse.posterior import SummarisedLevels
 
 #: While the bound is maximised, there are at most this many inducing points and, without minibatches, runs.
 SEARCH_INDUCING = 250
@@ -155,7 +155,7 @@ def given_summary(summarised: SummarisedLevels, parameters: Array, restarts: int
     offsets, scales = problem.scaling.at(at)
     means = offsets + scales * np.concatenate([view.mean for view in views])
     variances = np.concatenate([summarised.pairwise(view, view, kernel) for view in views])
-    both = with_runs(exact, np.tile(exact.x, (len(levels), 1)), at, means, scales * np.sqrt(np.abs(variances)))
+    both = exact.extended(np.tile(exact.x, (len(levels), 1)), at, means, scales * np.sqrt(np.abs(variances)))
     likelihood = replace(problem, training=both).log_likelihood
     starts = [parameters, *(problem.restart(attempt, rng) for attempt in range(restarts))]
     return most_probable(likelihood, problem.prior.held(held, parameters), starts, *QUICK)[0]

@@ -6,7 +6,7 @@ Time is O(n m²) and memory O(n + m²), for n runs and m inducing points.
 """
 
 import logging
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from mfbo.gp.problem import LinearProblem
 from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
 from mfbo.models.autoregressive import CoKriging
-from mfbo.models.base import Fit, ScalarModel, State
+from mfbo.models.base import ScalarModel, State
 from mfbo.models.sparse import learning
 from mfbo.models.sparse.bound import Bound
 from mfbo.models.sparse.inducing import InducingPoints
@@ -65,17 +65,11 @@ class SparseCoKriging(ScalarModel):
         own = {"inducing": self.inducing, "batch": self.batch, "steps": self.steps}
         return {"kernels": "auto" if self.automatic else self.exact.settings()["kernels"]} | own
 
-    def __repr__(self) -> str:
-        return "SparseCoKriging()" if self.settings() == SparseCoKriging().settings() else super().__repr__()
-
     def check(self, space: Space, fidelities: Fidelities) -> None:
         self.exact.check(space, fidelities)
 
-    def fit(self, training: Training, rng: np.random.Generator, start: State | None = None) -> Fit:
-        return _with_notes(super().fit(training, rng, start))
-
-    def restore(self, training: Training, state: State) -> Fit:
-        return _with_notes(super().restore(training, state))
+    def _notes(self, outputs: Sequence[Posterior], training: Training) -> tuple[str, ...]:
+        return tuple(_note(output) for output in outputs if isinstance(output, SparsePosterior))[:1]
 
     def _problems(self, training: Training, scaling: Scaling) -> dict[str, LinearProblem]:
         problems = self.exact.problems(training, scaling)
@@ -188,8 +182,3 @@ def _note(posterior: SparsePosterior) -> str:
         + (f"and {exact:,} are kept exactly, " if exact else "")
         + "since an exact model's time grows with the cube of the runs."
     )
-
-
-def _with_notes(fit: Fit) -> Fit:
-    notes = [_note(output) for output in fit.outputs if isinstance(output, SparsePosterior)]
-    return replace(fit, notes=(*fit.notes, *notes[:1]))

@@ -21,7 +21,6 @@ from mfbo.gp.kernels import Stationary
 from mfbo.gp.kriging import Kriging, blocks, solve_lower
 from mfbo.gp.model import ExactGP
 from mfbo.gp.posterior import Linked, Posterior
-from mfbo.gp.training import Training
 from mfbo.models.sparse.bound import Bound, NaturalParameters
 from mfbo.models.sparse.neighbours import Detail, LocalKriging, Residuals
 
@@ -206,7 +205,7 @@ class SparsePosterior(Posterior):
         nearest = tree.query(np.column_stack([runs.x, runs.levels])[rows])[1]
         precisions = np.bincount(nearest, 1 / (problem.noise.variances(self.log_noise)[rows] + 1e-30), len(inducing))
         means = self.expected(inducing.x, inducing.levels)
-        pooled = with_runs(runs.rows(self.exact), inducing.x, inducing.levels, means, scales / np.sqrt(precisions))
+        pooled = runs.rows(self.exact).extended(inducing.x, inducing.levels, means, scales / np.sqrt(precisions))
         return ExactGP(
             replace(replace(problem, training=pooled).assembly, new_noise=problem.new_noise), self.parameters
         )
@@ -255,21 +254,7 @@ class SparsePosterior(Posterior):
         return evaluate
 
     def noise_variance(self, level: float) -> float:
-        noise = self.problem.new_noise(self.problem.training.x[:1], [level]).variances(self.log_noise)
-        return float(noise[0] * self.problem.scaling.at(level)[1] ** 2)
-
-
-def with_runs(runs: Training, x: Array, levels: Array, y: Array, noise_std: Array) -> Training:
-    """`runs` and some more, sorted by level."""
-    both = replace(
-        runs,
-        x=np.vstack([runs.x, x]),
-        levels=np.append(runs.levels, levels),
-        y=np.vstack([runs.y, y[:, None]]),
-        noise_std=np.vstack([runs.noise_std, noise_std[:, None]]),
-        gradient=None,
-    )
-    return both.rows(np.argsort(both.levels, kind="stable"))
+        return self.problem.noise_variance(self.log_noise, level)
 
 
 def _dot(left: Array, right: Array) -> Array:

@@ -18,6 +18,7 @@ from mfbo.tasks.integrate import emulators
 from mfbo.tasks.integrate.emulators import CrossFit
 from mfbo.tasks.integrate.plan import PILOT, is_sampled
 from mfbo.tasks.integrate.samples import GroupRuns, Samples
+from mfbo.tasks.thinning import thinned_emulator
 
 
 class Analysis:
@@ -83,7 +84,8 @@ class Analysis:
         useful = [
             replace(e, request=replace(e.request, level=target)) if e.request.level == best else e for e in useful
         ]
-        return emulators.joint_emulator(study, useful, [self.name], self.measure.space).fit.outputs[0]
+        earlier = replace(study, space=self.measure.space, given=useful, evaluations=())
+        return thinned_emulator(earlier, [self.name]).fit.outputs[0]
 
     @cached_property
     def _pilot(self) -> GroupRuns | None:

@@ -15,6 +15,7 @@ from mfbo.estimators.grouped import control_share
 from mfbo.estimators.pilot import FEWEST_RUNS, Pilot, first_counts, least_counts, pilot_size
 from mfbo.estimators.weights import Levels
 from mfbo.models.smoother import Smoothed
+from mfbo.tasks import thinning
 from mfbo.tasks.base import BUDGET_SPENT, Stop
 from mfbo.tasks.integrate import emulators
 from mfbo.tasks.integrate.analysis import Analysis
@@ -101,7 +102,7 @@ class Designer:
             return min(self.settings.pilot, int(0.9 * affordable))
         if self.settings.emulator and emulators.learns_from_pilot(study) and affordable >= 2 * FEWEST_RUNS:
             # The pilot is all that the user's model learns from.
-            return int(min(affordable / 4, SHORT_PILOT if self.settings.tolerance else emulators.JOINT_ROWS / count))
+            return int(min(affordable / 4, SHORT_PILOT if self.settings.tolerance else thinning.MOST_RUNS / count))
         if count == 1 or self.settings.method == "mc":
             return 0
         return pilot_size(affordable, count, SHORT_PILOT if self.settings.tolerance else LONGEST_PILOT)

@@ -7,8 +7,8 @@ from mfbo.emulator.draws import POINTS, PosteriorDraws
 from mfbo.estimators.errors import Estimate
 from mfbo.models.quadrature import MaternCoKriging
 from mfbo.tasks.integrate.analysis import Analysis
-from mfbo.tasks.integrate.emulators import joint_emulator
 from mfbo.tasks.integrate.quadrature import Quadrature
+from mfbo.tasks.thinning import thinned_emulator
 
 
 class DrawnStatistics:
@@ -44,8 +44,8 @@ def good_emulator(analysis: Analysis) -> PosteriorDraws | None:
     unsuited = study.stochastic or analysis.failed_share or analysis.ladder[analysis.finest] != target
     if unsuited or not analysis.samples.can_emulate(0) or len(seen) < len(analysis.measure.space.owners) + 2:
         return None
-    modelled = replace(study, model=study.model or MaternCoKriging())
-    emulator = joint_emulator(modelled, study.everything, [analysis.name], analysis.measure.space)
+    modelled = replace(study, model=study.model or MaternCoKriging(), space=analysis.measure.space)
+    emulator = thinned_emulator(modelled, [analysis.name])
     posterior, nugget = emulator.fit.outputs[0], emulator.nuggets(target)[0]
     draws = PosteriorDraws(posterior, target, analysis.measure, study.rng, seen, len(seen) - 1, nugget)
     return draws if draws.good else None

@@ -1,7 +1,7 @@
 """Emulators as free levels: cross-fitted to a group's own runs, or fitted beforehand to runs that are not averaged."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,12 +9,9 @@ from scipy import special
 
 from mfbo import models
 from mfbo.arrays import Array
-from mfbo.emulator import Emulator
 from mfbo.estimators.grouped import Control, LevelGroup
-from mfbo.gp.training import thinned
 from mfbo.models.kernel_means import Measure, with_normal_scores
 from mfbo.models.smoother import Smoothed, Smoother, Trend, learn_kernel
-from mfbo.records import Evaluation
 from mfbo.space import Space
 from mfbo.tasks.study import Study
 
@@ -24,8 +21,6 @@ MOST_ROWS, MOST_FEATURES, MOST_OUTPUTS = 2**15, 64, 16
 TRAINING_ROWS, KERNEL_ROWS = 256, 96
 #: Points for each fold at which a nonlinear function of its emulator is averaged.
 NODES = 4096
-#: At most this many runs train an emulator of all levels.
-JOINT_ROWS = 600
 #: The errors at this many of the least certain runs are carried outwards, to this many points.
 OUTERMOST, TAIL_NODES = 8, 2048
 
@@ -39,31 +34,6 @@ def learns_from_pilot(study: Study) -> bool:
     """Whether the user's model is more than a choice of one kernel, and so cannot be cross-fitted."""
     model = study.model
     return model is not None and not (isinstance(model, models.CoKriging) and not isinstance(model.kernels, list))
-
-
-def joint_emulator(study: Study, evaluations: Sequence[Evaluation], names: Sequence[str], space: Space) -> Emulator:
-    """An emulator of all levels, from a manageable share of `evaluations`."""
-    heads = some_runs(evaluations, [e.ok & (e.ok.cumsum() <= JOINT_ROWS) for e in evaluations])
-    sizes = np.array([len(head.ok) for head in heads], dtype=int)
-    kept = np.zeros(sizes.sum(), bool)
-    kept[thinned(np.repeat([e.request.level for e in heads], sizes), JOINT_ROWS, study.rng("thinning"))] = True
-    chosen = some_runs(heads, np.split(kept, sizes.cumsum())[:-1])
-    model = study.model or models.CoKriging()
-    return Emulator.fitted(
-        model, chosen, names, space, study.fidelities, study.noise, study.seed, stochastic=study.stochastic
-    )
-
-
-def some_runs(evaluations: Sequence[Evaluation], masks: Sequence[Array]) -> list[Evaluation]:
-    """The runs that `masks` mark, without the evaluations that have none."""
-    found = []
-    for evaluation, rows in zip(evaluations, masks, strict=True):
-        if rows.any():
-            arrays = {name: getattr(evaluation, name) for name in ("outputs", "ok", "noise_std", "gradient")}
-            kept = {name: array[rows] for name, array in arrays.items() if array is not None}
-            request = replace(evaluation.request, values=evaluation.request.values[rows])
-            found.append(replace(evaluation, request=request, **kept))
-    return found
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,11 +20,12 @@ from mfbo.models.routing import default_model
 from mfbo.space.region import Region
 from mfbo.tasks.base import Proposal, Stop, Wait
 from mfbo.tasks.costs import LevelGain
-from mfbo.tasks.integrate.emulators import model_space, some_runs
+from mfbo.tasks.integrate.emulators import model_space
 from mfbo.tasks.integrate.settings import TOLERANCE_MET, Settings
 from mfbo.tasks.start import every_level, opening
 from mfbo.tasks.study import Study
 from mfbo.tasks.surrogate import Surrogate
+from mfbo.tasks.thinning import some_runs
 
 #: Each run costs a search and a factorisation, so no more are chosen. Larger budgets suit the sampling methods.
 MOST_RUNS = 300

@@ -25,7 +25,6 @@ from mfbo.space.copula import CorrelatedSpace
 from mfbo.space.region import Region
 from mfbo.tasks.integrate.analysis import Analysis
 from mfbo.tasks.integrate.draws import DrawnStatistics
-from mfbo.tasks.integrate.emulators import joint_emulator
 from mfbo.tasks.integrate.explanation import explain
 from mfbo.tasks.integrate.quadrature import Quadrature
 from mfbo.tasks.integrate.samples import Samples
@@ -33,6 +32,7 @@ from mfbo.tasks.integrate.settings import Settings
 from mfbo.tasks.integrate.statistics import SampledStatistics
 from mfbo.tasks.result import Result
 from mfbo.tasks.study import Study
+from mfbo.tasks.thinning import thinned_emulator
 from mfbo.threads import threads_for
 
 if TYPE_CHECKING:
@@ -278,7 +278,7 @@ class IntegrationResult(Result):
     @cached_property
     def emulator(self) -> Emulator:
         """An emulator of every level, fitted on demand to several hundred of the runs at most."""
-        return joint_emulator(self.study, self.study.everything, self.outputs, self.study.space)
+        return thinned_emulator(self.study, self.outputs)
 
     def convergence(self, output: str | None = None, steps: int = 7) -> pd.DataFrame:
         """The estimate at several costs on the way.
