@@ -253,11 +253,9 @@ class Model(ABC):
 
     def _arguments(self) -> list[str]:
         """The settings that are not the constructor's defaults, as they would be typed."""
-        defaults = {name: own.default for name, own in inspect.signature(type(self)).parameters.items()}
-        shown = {name: repr(value) for name, value in self.settings().items()}
-        return [
-            f"{name}={text}" for name, text in shown.items() if name not in defaults or text != repr(defaults[name])
-        ]
+        defaults = {f"{name}={own.default!r}" for name, own in inspect.signature(type(self)).parameters.items()}
+        arguments = (f"{name}={value!r}" for name, value in self.settings().items())
+        return [argument for argument in arguments if argument not in defaults]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(self._arguments())})"

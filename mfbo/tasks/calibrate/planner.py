@@ -18,6 +18,7 @@ from mfbo.tasks.calibrate.likelihood import GaussianLikelihood, OwnLikelihood
 from mfbo.tasks.calibrate.problem import Problem
 from mfbo.tasks.calibrate.result import CalibrationResult
 from mfbo.tasks.calibrate.surrogate import MOST_RUNS, CalibrationSurrogate
+from mfbo.tasks.convergence import CONVERGED, is_endless
 from mfbo.tasks.costs import HOPELESS
 from mfbo.tasks.rounds import queued
 from mfbo.tasks.study import Study
@@ -37,6 +38,8 @@ LEAST_STEPS = 12
 EMULATED_INPUTS = 12
 #: No emulator takes more than this: its runs could not resolve them, and its time grows with their cube.
 MOST_INPUTS = 30
+#: Chains whose budget buys more runs at the target than the first, and that have no tolerance, stop at the second.
+ENDLESS_RUNS, ENDLESS_TOLERANCE = 500_000, 0.02
 
 
 @dataclass(frozen=True)
@@ -127,7 +130,9 @@ class Calibrator:
         if plan := self._latest_plan(study):
             try:
                 chains = self._chains_of(study, plan)
-                return design.PRECISE if self._precise(study, chains) else chains.propose(study)
+                if self._precise(study, chains):
+                    return design.PRECISE if self.settings.tolerance else CONVERGED
+                return chains.propose(study)
             except Diverged:
                 return Wait() if study.pending else self._begin(study, plan["emulator"], again=True)
         if following := queued(study, self.problem.region):
@@ -189,11 +194,12 @@ class Calibrator:
     def _precise(self, study: Study, chains: Chains) -> bool:
         """Whether the means' standard errors are within the tolerance, as tested each time the chains grow by 10%."""
         steps = chains.steps(study)
-        if self.settings.tolerance is None or steps < 16:
+        if steps < 16:
             return False
         steps = int(1.1 ** int(np.log(steps) / np.log(1.1)))
         if steps != abs(self._checked_steps):
-            enough = ess_bulk(chains.draws(study)[:, steps // 20 + 4 : steps]).min() >= self.settings.tolerance**-2
+            tolerance = self.settings.tolerance or ENDLESS_TOLERANCE * is_endless(study, ENDLESS_RUNS)
+            enough = tolerance and ess_bulk(chains.draws(study)[:, steps // 20 + 4 : steps]).min() >= tolerance**-2
             self._checked_steps = steps if enough else -steps
         return self._checked_steps > 0
 

@@ -10,13 +10,14 @@ from mfbo.arrays import Array
 from mfbo.estimators.allocation import group_costs
 from mfbo.estimators.chains import FOLDS, SOBOL_RATE, replicated_counts
 from mfbo.estimators.counts import share_budget
-from mfbo.estimators.errors import can_meet_tolerance
+from mfbo.estimators.errors import can_meet_tolerance, unseen_jump
 from mfbo.estimators.grouped import control_share
 from mfbo.estimators.pilot import FEWEST_RUNS, Pilot, first_counts, least_counts, pilot_size
 from mfbo.estimators.weights import Levels
 from mfbo.models.smoother import Smoothed
 from mfbo.tasks import thinning
 from mfbo.tasks.base import BUDGET_SPENT, Stop
+from mfbo.tasks.convergence import CONVERGED, is_endless
 from mfbo.tasks.integrate import emulators
 from mfbo.tasks.integrate.analysis import Analysis
 from mfbo.tasks.integrate.plan import PILOT, Plan
@@ -34,6 +35,8 @@ MOST_GROWTH = 8
 SHORT_PILOT, FIRST_RUNS, REPLICATES = 24, 48, 16
 #: Correlations are known to a few percent by then.
 LONGEST_PILOT = 512
+#: With an endless budget and no tolerance, the error to stop at, as a share of each output's standard deviation.
+ENDLESS_TOLERANCE = 1e-3
 
 
 def most_runs(study: Study) -> int:
@@ -44,6 +47,9 @@ class Designer:
     """One decision, made when every run of the last plan is in."""
 
     def __init__(self, study: Study, settings: Settings) -> None:
+        #: Whether the tolerance is `ENDLESS_TOLERANCE`, and so is relative.
+        self.endless = not settings.tolerance and is_endless(study, most_runs(study))
+        settings = replace(settings, tolerance=ENDLESS_TOLERANCE) if self.endless else settings
         self.study, self.settings, self.samples = study, settings, Samples(study, settings)
         self.progress = self.samples.progress
         self.plan = self.progress.plan
@@ -68,13 +74,14 @@ class Designer:
     def judged(self, tolerances: Array) -> Iterator[tuple[Analysis, float]]:
         """Each output that has a tolerance, with it. Only the guides' analyses are kept."""
         for k in np.flatnonzero(np.isfinite(tolerances)).tolist():
-            yield self.guides[k] if k < GUIDING_OUTPUTS else Analysis.best(self.samples, k), tolerances[k]
+            analysis = self.guides[k] if k < GUIDING_OUTPUTS else Analysis.best(self.samples, k)
+            yield analysis, tolerances[k] * (_spread(analysis.finest_values) if self.endless else 1)
 
     def decide(self) -> Plan | Stop:
         if self.runs_left < 1:
             return self.spent
         if isinstance(plan := self.next_plan(), Stop):
-            return plan
+            return CONVERGED if self.endless and plan == TOLERANCE_MET else plan
         return replace(plan, limits=self.limits) if self.plan is None or plan.counts != self.plan.counts else self.spent
 
     def next_plan(self) -> Plan | Stop:
@@ -184,6 +191,13 @@ class Designer:
         found = [a.combination.variances for a in self.guides if a.usable and not a.cut_short]
         shares = [variances / variances.sum() for variances in found if len(variances) == count and variances.sum() > 0]
         return np.mean(shares, axis=0) if shares else None
+
+
+def _spread(values: Array) -> float:
+    """The standard deviation; for an output that has not moved, that of a jump as rare as the tolerance squared."""
+    if len(values) < 2:
+        return 1.0
+    return float(values.std()) if np.ptp(values) else ENDLESS_TOLERANCE * unseen_jump(values)
 
 
 def _unemulated(analysis: Analysis, pilot: GroupRuns) -> Array:

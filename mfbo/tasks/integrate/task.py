@@ -10,7 +10,6 @@ from mfbo.estimators.pilot import FEWEST_RUNS
 from mfbo.space.copula import Copula, Correlations, CorrelationsLike
 from mfbo.space.region import Region
 from mfbo.tasks.base import Proposal, Stop, Wait
-from mfbo.tasks.integrate.design import most_runs
 from mfbo.tasks.integrate.plan import is_sampled
 from mfbo.tasks.integrate.quadrature import Quadrature
 from mfbo.tasks.integrate.result import IntegrationResult
@@ -137,11 +136,6 @@ def _check(study: Study, settings: Settings) -> None:
     if fidelities.count > MOST_LEVELS:
         raise ValueError(f"integrate takes at most {MOST_LEVELS} levels, not {fidelities.count}: leave some out.")
     cost = fidelities.cost(fidelities.target)
-    if cost and not settings.tolerance and min(study.budget / cost, study.runs_left) > most_runs(study):
-        raise ValueError(
-            f"budget={study.budget:g} would buy {study.budget / cost:.3g} runs of the target, but a study holds at "
-            f"most {most_runs(study):,}. Lower it, or give a tolerance=."
-        )
     if cost and settings.pilot and settings.pilot * sum(fidelities.costs or ()) > 0.9 * study.budget:
         raise ValueError(f"pilot={settings.pilot} would take over 90% of budget={study.budget:g}: lower it.")
     study.check_data(settings.needs)

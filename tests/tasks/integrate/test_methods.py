@@ -256,7 +256,6 @@ def test_quadrature_with_any_kernel_and_law():
         ({"outputs": 3}, "outputs"),
         ({"acquisition": "entropy"}, "acquisition"),
         ({"method": "quadrature", "pilot": 4}, "pilot"),
-        ({"budget": 1e12}, "at most"),
         ({"tolerence": 1}, "tolerance"),
     ],
 )
