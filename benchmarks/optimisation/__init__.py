@@ -1,18 +1,21 @@
-"""Simulator cost of a good optimum: mfbo's defaults against BoTorch and SMT-optim.
+"""Simulator cost of a good optimum: mfbo's defaults against BoTorch, SMT-optim and SciPy.
 
     python -m benchmarks.optimisation                                      # the peers on record
     python -m benchmarks.optimisation mfbo --out new.jsonl                 # play mfbo, then compare
-    python -m benchmarks.optimisation mfbo --out new.jsonl --set held-out
+    python -m benchmarks.optimisation mfbo --out new.jsonl --set real real-held-out
     python -m benchmarks.optimisation botorch_gibbon smt_mfsego            # add to the peers' record
 
-Set OMP_NUM_THREADS=1 and OPENBLAS_NUM_THREADS=1. The aerofoil needs neuralfoil; playing the peers needs botorch and
-smt-optim. Every trial is appended as it ends and is not played twice, so an interrupted command resumes.
+Set OMP_NUM_THREADS=1 and OPENBLAS_NUM_THREADS=1. The solvers come with the `benchmarks` extra; playing BoTorch or
+SMT-optim needs botorch or smt-optim.
+Every trial is appended as it ends and is not played twice, so an interrupted command resumes.
 
 Problems
 --------
 `standard` holds seven common problems. `development` and `held-out` add twelve, with 1 to 20 inputs and cost ratios of
 2 to 1,000: numerical solvers, non-linear links between levels, and levels that mislead in part of the space. The four
-in `held-out` are for reporting only. Each seed mirrors a different choice of axes.
+in `held-out` are for reporting only. `real` holds six design problems on third-party solvers, with 3 to 8 inputs and
+cost ratios of 10 to 1,000, and `real-held-out` three more, for reporting only. Each seed mirrors a different choice of
+axes.
 
 Score
 -----
@@ -33,9 +36,12 @@ cheap runs and 2 + d // 3 at the target, for d inputs) and from a minimal one (d
 scored by the better. SMT-optim gets the three runs per level that its model needs; a search of the target level alone
 starts with d + 1 runs (at least 3) or with 2. A peer that crashes is scored as if its next run had met every target.
 
-peers.jsonl holds their trials, with library versions: five seeds from each start on `standard` and `held-out`. On
-`development` the two multi-fidelity peers are on record only for squared_wave and styblinski_tang. Its CPU times are
-lower than these commands give, so compare times within one command:
+`scipy_recipe` optimises the cheap level and polishes the result with COBYQA, and `cobyqa_top_only` runs COBYQA on the
+target alone, from the centre of the ranges. Each has two settings, and is likewise scored by the better.
+
+peers.jsonl holds the trials, with library versions: five seeds from each start. BoTorch and SMT-optim have not played
+the real problems, and on `development` GIBBON and SMT-optim are on record only for squared_wave and styblinski_tang.
+Their recorded CPU times are lower than these commands give, so compare times within one command:
 
 - SMT-optim ran on SciPy 1.15.3, although it asks for 1.17: the later COBYLA is written in Python and makes a trial
   three times as long. In two trials run on both, the advised costs differed by under 1%.

@@ -21,6 +21,8 @@ class Problem:
         fidelity in [0, 1]. The target costs about 1.
     targets
         The regrets to reach, loosest first.
+    samples
+        The size of the brute-force search for the minimum and the median.
     """
 
     name: str
@@ -31,6 +33,7 @@ class Problem:
     targets: Sequence[float] = (0.1, 0.03, 0.01, 0.003)
     objectives: int = 1
     constraints: int = 0
+    samples: int = 2**13
 
     @property
     def dimension(self) -> int:

@@ -12,8 +12,8 @@ from scipy.stats import qmc
 from benchmarks.optimisation.problem import Problem, cube
 from benchmarks.optimisation.quality import Reference, feasible, loss
 
-SAMPLES = 2**13
-LOCAL_SEARCHES = 40
+SAMPLES_PER_LOCAL_SEARCH = 128
+SIMPLEX_SIZES = (0.1, 0.03, 0.01)
 FRONT_GENERATIONS = 40
 
 
@@ -32,7 +32,7 @@ def complete_references(problems: Sequence[Problem], path: Path) -> dict[str, Re
 
 
 def search(problem: Problem) -> Reference:
-    points = qmc.Sobol(problem.dimension, seed=0).random(SAMPLES)
+    points = qmc.Sobol(problem.dimension, seed=0).random(problem.samples)
     outputs = _simulate_all(problem, points)
     if problem.objectives > 1:
         return Reference(best=loss(problem, _front(problem, points, outputs)), typical=0.0)
@@ -55,6 +55,7 @@ def _minimum(problem: Problem, points: np.ndarray, outputs: np.ndarray) -> float
     bounds, spread = cube(problem.dimension), outputs[:, 0].std()
     constraints = [{"type": "ineq", "fun": lambda point: -outputs_at(point)[1:]}] if problem.constraints else []
     ranked = points[np.argsort([loss(problem, row[None]) for row in outputs])]
+    each = problem.samples // SAMPLES_PER_LOCAL_SEARCH // 2
     ends = [
         optimize.minimize(
             lambda point: outputs_at(point)[0] / spread,
@@ -63,11 +64,16 @@ def _minimum(problem: Problem, points: np.ndarray, outputs: np.ndarray) -> float
             bounds=bounds,
             constraints=constraints,
             tol=1e-10,
+            options={"eps": 1e-6, "maxiter": 40},
         ).x
-        for start in [*ranked[: LOCAL_SEARCHES // 2], *points[: LOCAL_SEARCHES // 2]]
+        for start in [*ranked[:each], *points[:each]]
     ]
-    best = np.clip(min(ends, key=loss_at), 0, 1)
-    return float(optimize.minimize(loss_at, best, method="Nelder-Mead", bounds=bounds, tol=1e-9).fun)
+    best = np.clip(min([*ends, ranked[0]], key=loss_at), 0, 1)
+    for size in SIMPLEX_SIZES:  # A simplex collapses on a ridge or a bound, so it is laid out afresh.
+        simplex = np.vstack([best, best + size * np.diag(np.where(best < 0.5, 1, -1))])
+        options = {"initial_simplex": simplex, "adaptive": True, "xatol": size / 1000, "fatol": np.inf}
+        best = optimize.minimize(loss_at, best, method="Nelder-Mead", bounds=bounds, options=options).x
+    return loss_at(best)
 
 
 def _front(problem: Problem, points: np.ndarray, outputs: np.ndarray) -> np.ndarray:
@@ -76,7 +82,7 @@ def _front(problem: Problem, points: np.ndarray, outputs: np.ndarray) -> np.ndar
     for radius in np.geomspace(0.1, 0.001, FRONT_GENERATIONS):
         order = np.lexsort(outputs.T[::-1])
         kept = order[outputs[order, 1] <= np.minimum.accumulate(outputs[order, 1])]
-        parents = points[generator.choice(kept, SAMPLES // 4)]
+        parents = points[generator.choice(kept, problem.samples // 4)]
         children = np.clip(generator.normal(parents, radius), 0, 1)
         points, outputs = (
             np.vstack([points[kept], children]),

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import geometric_mean
 
 from benchmarks.optimisation.contestants import PRODUCT
@@ -11,13 +10,7 @@ from benchmarks.optimisation.records import Record
 
 #: What a target that was never reached costs, in budgets.
 MISS = 2.0
-
-
-@dataclass(frozen=True, order=True)
-class Score:
-    cost: float
-    seeds: int
-    start: str
+BEST_PEER = "best peer"
 
 
 def target_costs(record: Record, problem: Problem, measure: str) -> list[float]:
@@ -31,47 +24,50 @@ def target_costs(record: Record, problem: Problem, measure: str) -> list[float]:
     return [MISS * problem.budget if cost is None else cost for cost in costs]
 
 
-def score_problem(records: Sequence[Record], problem: Problem, measure: str) -> dict[str, Score]:
+def score_problem(records: Sequence[Record], problem: Problem, measure: str) -> dict[str, float]:
     """Each contestant's geometric-mean cost over seeds and targets, from its better start."""
     groups = defaultdict(list)
     for record in records:
         if record.problem == problem.name:
             groups[record.contestant, record.start].append(geometric_mean(target_costs(record, problem, measure)))
     scores = defaultdict(list)
-    for (contestant, start), costs in groups.items():
-        scores[contestant].append(Score(geometric_mean(costs), len(costs), start))
+    for (contestant, _), costs in groups.items():
+        scores[contestant].append(geometric_mean(costs))
     return {contestant: min(by_start) for contestant, by_start in scores.items()}
 
 
 def format_table(records: Sequence[Record], problems: Sequence[Problem], measure: str) -> str:
-    scores = {problem.name: score_problem(records, problem, measure) for problem in problems}
-    names = sorted({name for row in scores.values() for name in row})
-    rows = [[f"{measure} cost (seeds, start)", *names, f"{PRODUCT} / best peer"]]
-    rows += [[problem, *(_cell(row.get(name)) for name in names), _ratio(row)] for problem, row in scores.items()]
+    """Each contestant's cost on each problem. Beside a peer's is mfbo's ratio to it, if mfbo has played."""
+    costs = {problem.name: score_problem(records, problem, measure) for problem in problems}
+    names = sorted({name for row in costs.values() for name in row}, key=lambda name: (name != PRODUCT, name))
+    for row in costs.values():
+        if peers := [cost for name, cost in row.items() if name != PRODUCT]:
+            row[BEST_PEER] = min(peers)
+    columns = [*names, BEST_PEER]
+    rows = [[f"{measure} cost (mfbo's ratio)", *columns], ["---"] * (len(columns) + 1)]
+    rows += [[problem, *(_cell(name, [row]) for name in columns)] for problem, row in costs.items()]
+    rows.append(["geometric mean", *(_cell(name, list(costs.values())) for name in columns)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
     lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows]
-    shown = [record for record in records if record.problem in scores]
-    return "\n".join([*lines, "", *(_summary(name, list(scores.values()), shown) for name in names)])
+    shown = [record for record in records if record.problem in costs]
+    return "\n".join([*lines, "", *(_summary(name, shown) for name in names)])
 
 
-def _cell(score: Score | None) -> str:
-    return f"{score.cost:.2f} ({score.seeds}, {score.start})" if score else ""
+def _cell(name: str, rows: Sequence[dict[str, float]]) -> str:
+    """Means over the problems that `name` has played; the ratio is over those that mfbo has played too."""
+    played = [row for row in rows if name in row]
+    if not played:
+        return ""
+    ratios = [row[PRODUCT] / row[name] for row in played if PRODUCT in row and name != PRODUCT]
+    return f"{geometric_mean(row[name] for row in played):.1f}" + (f" ({geometric_mean(ratios):.2f})" if ratios else "")
 
 
-def _ratio(row: dict[str, Score]) -> str:
-    peers = [score.cost for name, score in row.items() if name != PRODUCT]
-    return f"{row[PRODUCT].cost / min(peers):.2f}" if peers and PRODUCT in row else ""
-
-
-def _summary(name: str, rows: Sequence[dict[str, Score]], records: Sequence[Record]) -> str:
-    costs = [row[name].cost for row in rows if name in row]
-    ratios = [row[PRODUCT].cost / row[name].cost for row in rows if name != PRODUCT and {name, PRODUCT} <= set(row)]
+def _summary(name: str, records: Sequence[Record]) -> str:
     own = [record for record in records if record.contestant == name]
     seconds = sum(record.cpu_seconds for record in own) / max(1, sum(sum(record.runs) for record in own))
-    parts = [f"geometric mean {geometric_mean(costs):.2f} on {len(costs)} problems"]
-    if ratios:
-        parts.append(f"{PRODUCT} costs {geometric_mean(ratios):.2f} of it on the {len(ratios)} that both ran")
-    parts.append(f"{len(own)} trials, {sum(bool(record.error) for record in own)} crashed")
-    parts.append(f"{seconds:.3f} CPU s per simulator run")
-    return f"- {name}: {'; '.join(parts)}"
+    problems, seeds = {record.problem for record in own}, {record.seed for record in own}
+    crashed = sum(bool(record.error) for record in own)
+    return (
+        f"- {name}: {len(own)} trials on {len(problems)} problems with {len(seeds)} seeds, {crashed} crashed; "
+        f"{seconds:.3f} CPU s per simulator run"
+    )

@@ -42,5 +42,7 @@ CONTESTANTS = {
         Contestant("botorch_top_only", "botorch_peers", _BOTORCH, _plain),
         Contestant("botorch_hypervolume", "botorch_peers", _BOTORCH, lambda problem: problem.objectives > 1),
         Contestant("smt_mfsego", "smt_peer", ("smt-optim", "smt"), _one_objective_in_levels),
+        Contestant("scipy_recipe", "scipy_peers", (), _plain, starts=("design", "centre")),
+        Contestant("cobyqa_top_only", "scipy_peers", (), _plain, starts=("wide", "narrow")),
     )
 }

@@ -1,5 +1,11 @@
-"""The three sets of problems."""
+"""The sets of problems."""
 
-from benchmarks.optimisation.problems import development, held_out, standard
+from benchmarks.optimisation.problems import development, held_out, real, standard
 
-SETS = {"standard": standard.PROBLEMS, "development": development.PROBLEMS, "held-out": held_out.PROBLEMS}
+SETS = {
+    "standard": standard.PROBLEMS,
+    "development": development.PROBLEMS,
+    "held-out": held_out.PROBLEMS,
+    "real": real.PROBLEMS,
+    "real-held-out": real.HELD_OUT,
+}
