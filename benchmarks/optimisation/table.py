@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import geometric_mean
 
+from benchmarks.markdown import markdown_table
 from benchmarks.optimisation.contestants import PRODUCT
 from benchmarks.optimisation.problem import Problem
 from benchmarks.optimisation.records import Record
@@ -44,13 +45,11 @@ def format_table(records: Sequence[Record], problems: Sequence[Problem], measure
         if peers := [cost for name, cost in row.items() if name != PRODUCT]:
             row[BEST_PEER] = min(peers)
     columns = [*names, BEST_PEER]
-    rows = [[f"{measure} cost (mfbo's ratio)", *columns], ["---"] * (len(columns) + 1)]
-    rows += [[problem, *(_cell(name, [row]) for name in columns)] for problem, row in costs.items()]
+    rows = [[problem, *(_cell(name, [row]) for name in columns)] for problem, row in costs.items()]
     rows.append(["geometric mean", *(_cell(name, list(costs.values())) for name in columns)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows]
+    table = markdown_table([f"{measure} cost (mfbo's ratio)", *columns], rows)
     shown = [record for record in records if record.problem in costs]
-    return "\n".join([*lines, "", *(_summary(name, shown) for name in names)])
+    return "\n".join([table, "", *(_summary(name, shown) for name in names)])
 
 
 def _cell(name: str, rows: Sequence[dict[str, float]]) -> str:
