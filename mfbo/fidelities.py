@@ -31,9 +31,21 @@ CostsLike = float | Sequence[float] | Array | Mapping[Any, float] | Callable[[An
 
 @dataclass(frozen=True)
 class Fidelities:
-    """A finite list of levels, the target last."""
+    """A study's levels, as a task or a model of your own gets them.
 
-    labels: tuple[Any, ...]
+    A *fidelity* is the user's name for a version of the simulator. A *level* is its number: 0, 1, ... with the target
+    last, or from 0 to 1 when the fidelity is continuous.
+
+    Examples
+    --------
+    >>> loop = mfbo.Loop(mfbo.tasks.Minimize(), [(0, 1)], {"coarse": 1, "fine": 20}, budget=100)
+    >>> fidelities = loop.study.fidelities
+    >>> fidelities.target, fidelities.label(0), fidelities.cost(fidelities.level("fine"))
+    (1, 'coarse', 20.0)
+    """
+
+    #: The users' names for the levels, cheapest first.
+    labels: tuple[Fidelity, ...]
     #: One per level; None when they are only known after a run, or do not matter.
     costs: tuple[float, ...] | None = None
     #: "seconds" or "returned" when costs are only known after a run.
@@ -41,14 +53,17 @@ class Fidelities:
     #: Whether each level refines the one before; otherwise each is a separate view of the target.
     ordered: bool = True
 
+    #: Whether the fidelity is a range of settings.
     continuous = False
 
     @property
     def count(self) -> int:
+        """How many levels there are; 2, the ends, when the fidelity is continuous."""
         return len(self.labels)
 
     @property
     def target(self) -> float:
+        """The level whose answer is wanted."""
         return self.count - 1
 
     @property
@@ -61,11 +76,34 @@ class Fidelities:
         """The levels that tasks run. A continuous fidelity's are evenly spaced in log cost, if that is known."""
         return list(self.levels)
 
-    def label(self, level: float) -> Any:
+    def label(self, level: float) -> Fidelity:
+        """Name a level as the user does.
+
+        Parameters
+        ----------
+        level
+            Its number.
+
+        Returns
+        -------
+        Fidelity
+            Its name or setting.
+        """
         return self.labels[int(level)]
 
-    def level(self, fidelity: Any) -> float:
-        """The level of a user's fidelity. None is the target, and a position serves for a name."""
+    def level(self, fidelity: Fidelity) -> float:
+        """Number a user's fidelity.
+
+        Parameters
+        ----------
+        fidelity
+            Its name or setting. None is the target, and a position serves for a name.
+
+        Returns
+        -------
+        float
+            Its level.
+        """
         if fidelity is None:
             return self.target
         if type(fidelity).__hash__ is None:
@@ -77,11 +115,25 @@ class Fidelities:
         raise ValueError(f"fidelity={fidelity!r} is not a level. {checks.choices(fidelity, self.labels)}")
 
     def cost(self, level: float) -> float | None:
-        """The cost of one run, if it is known beforehand."""
+        """Look up the cost of one run.
+
+        Parameters
+        ----------
+        level
+            Its number.
+
+        Returns
+        -------
+        float or None
+            None if the cost is only known after a run.
+        """
         return None if self.costs is None else self.costs[int(level)]
 
     def describe(self) -> dict[str, Any]:
-        """Its definition, in JSON's types."""
+        """Its definition, in JSON's types.
+
+        :meta private:
+        """
         labels = [label if isinstance(label, str | int | float) else repr(label) for label in self.labels]
         return {"labels": labels, "costs": self.measured or (self.costs and list(self.costs)), "ordered": self.ordered}
 

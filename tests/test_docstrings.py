@@ -1,5 +1,7 @@
 import doctest
+import inspect
 import io
+import pkgutil
 
 import numpy as np
 import pandas as pd
@@ -7,7 +9,7 @@ import pytest
 from scipy import stats
 
 import mfbo
-from tools import docstrings, public
+from tools import docstrings, keywords, public
 from tools.public import PublicName
 
 NAMES = list(public.everything())
@@ -31,6 +33,23 @@ def test_a_docstring_s_example_gives_what_it_shows(name, tmp_path, monkeypatch):
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     if runner.run(example, out=report.write).failed:
         pytest.fail(report.getvalue(), pytrace=False)
+
+
+@pytest.mark.xfail(reason="The docstrings are being written.")
+@pytest.mark.parametrize("path", keywords.COPIES)
+def test_a_keyword_is_described_alike_wherever_it_is_taken(path):
+    assert keywords.descriptions(path) == keywords.wanted(path), "Edit the original, and run python -m tools.keywords."
+
+
+@pytest.mark.parametrize("path", [path for path in keywords.COPIES if path.islower()])
+def test_a_task_s_function_takes_the_keywords_of_its_task_and_of_the_loop(path):
+    taken = inspect.signature(pkgutil.resolve_name(path)).parameters
+    # A simulator supplies the rest.
+    supplied = {"self", "task", "space", "costs", "settings", *inspect.signature(mfbo.Simulator).parameters}
+    for original in keywords.COPIES[path].originals:
+        for name, parameter in inspect.signature(pkgutil.resolve_name(original)).parameters.items():
+            if name not in supplied:
+                assert taken[name].default in (parameter.default, parameter.empty), name
 
 
 def careless(first: "Any", second: int, third: int) -> int:  # noqa: F821

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from numpydoc.docscrape import NumpyDocString
 from numpydoc.validate import validate
 
+from mfbo.tasks import Result
 from tools import public
 from tools.public import PublicName
 
@@ -67,7 +68,9 @@ def described(sections: NumpyDocString, *titles: str) -> dict[str, str]:
 def _signature(target: object) -> list[str]:
     if inspect.isclass(target):
         constructed = any("__init__" in vars(base) for base in public.own_classes(target))
-        if not constructed or getattr(target, "_is_protocol", False):
+        # Only a task makes its result.
+        is_result = issubclass(target, Result) and target is not Result
+        if not constructed or is_result or getattr(target, "_is_protocol", False):
             return []
     return [key for key in inspect.signature(target).parameters if key != "self" and not key.startswith("_")]
 

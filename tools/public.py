@@ -3,6 +3,7 @@
 import ast
 import importlib
 import inspect
+import pkgutil
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,7 +25,10 @@ MODULES = (
     "mfbo.bridges.gest",
     "mfbo.bridges.libensemble",
 )
-#: A member whose docstring or `#:` comment has this Sphinx field serves only mfbo's own modules.
+#: Classes that a task or a model of one's own receives, and that nobody needs to import.
+RECEIVED = ("mfbo.space.Space", "mfbo.fidelities.Fidelities")
+#: A member whose docstring or `#:` comment has this Sphinx field serves only mfbo's own modules. In a base
+#: class's docstring, it stands for all of that class's methods and properties.
 PRIVATE = ":meta private:"
 
 
@@ -56,7 +60,7 @@ def exported() -> tuple[PublicName, ...]:
         for name in module.__all__:
             if not inspect.ismodule(target := getattr(module, name)):
                 found.setdefault(id(target), PublicName(f"{module.__name__}.{name}", target))
-    return tuple(found.values())
+    return (*found.values(), *(PublicName(path, pkgutil.resolve_name(path)) for path in RECEIVED))
 
 
 def own_classes(cls: type) -> list[type]:
@@ -78,7 +82,9 @@ def members(owner: PublicName) -> list[PublicName]:
 
 
 def _is_private(cls: type, name: str) -> bool:
-    return any(PRIVATE in (vars(base)[name].__doc__ or "") for base in own_classes(cls) if name in vars(base))
+    definers = [base for base in own_classes(cls) if name in vars(base)]
+    marked = [vars(base)[name] for base in definers] + (definers if name != "__call__" else [])
+    return any(PRIVATE in (part.__doc__ or "") for part in marked)
 
 
 def everything() -> Iterator[PublicName]:

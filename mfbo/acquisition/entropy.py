@@ -39,6 +39,26 @@ def log_information(look: LookAhead, minima: Array) -> Array:
 
 
 class MaxValueEntropy(Acquisition):
+    r"""Max-value entropy search, by GIBBON's lower bound.
+
+    A run :math:`y` at any level is worth the information that it gives about the target's minimum :math:`f^*`:
+
+    .. math::
+
+        \alpha = -\frac{1}{2} \, \mathbb{E}_{f^*} \log
+        \frac{\operatorname{Var}[y \mid f(x) \ge f^*]}{\operatorname{Var}[y]}
+
+    The expectation is over eight quantiles of :math:`f^*`. The search divides the result by the run's cost.
+
+    Examples
+    --------
+    >>> simulator = mfbo.Simulator([lambda x: x[0] ** 2 + 0.1 * x[0], lambda x: x[0] ** 2], costs=[0.25, 1])
+    >>> acquisition = mfbo.acquisition.MaxValueEntropy()
+    >>> best = mfbo.minimize(simulator, [(-1, 2)], budget=6, acquisition=acquisition, seed=0)
+    >>> best.fun < 0.1
+    True
+    """
+
     def build(self, outlook: Outlook) -> Gain:
         minima = minimum_values(outlook)
         return lambda look: log_information(look, minima)

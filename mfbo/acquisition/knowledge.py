@@ -33,6 +33,24 @@ def log_expected_drop(means: Array, shifts: Array) -> Array:
 
 
 class KnowledgeGradient(Acquisition):
+    r"""The knowledge gradient, over a discrete set of points.
+
+    A run :math:`y` at any level is worth the expected fall in the least of the target's posterior means :math:`\mu`:
+
+    .. math:: \alpha = \min_{x \in A} \mu(x) - \mathbb{E}_y \min_{x \in A} \mu(x \mid y)
+
+    :math:`A` holds twelve promising points and the candidate itself, so the expectation is exact. The search divides
+    the result by the run's cost.
+
+    Examples
+    --------
+    >>> simulator = mfbo.Simulator([lambda x: x[0] ** 2 + 0.1 * x[0], lambda x: x[0] ** 2], costs=[0.25, 1])
+    >>> acquisition = mfbo.acquisition.KnowledgeGradient()
+    >>> best = mfbo.minimize(simulator, [(-1, 2)], budget=6, acquisition=acquisition, seed=0)
+    >>> best.fun < 0.1
+    True
+    """
+
     in_objective_units = True
 
     def build(self, outlook: Outlook) -> Gain:

@@ -1,7 +1,7 @@
 """Users' own acquisitions: a name, a function of a `LookAhead`, or one of emukit's."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -21,6 +21,15 @@ BY_NAME: dict[str, type[Acquisition]] = {
     "entropy": MaxValueEntropy,
     "knowledge": KnowledgeGradient,
 }
+
+
+class EmukitAcquisition(Protocol):
+    def evaluate(self, x: Array) -> Array: ...
+
+
+#: An acquisition's name, an `Acquisition`, a function from a `LookAhead` to log gains, or one of emukit's: its class,
+#: an instance, or a function from an emukit model to it.
+AcquisitionLike = str | Acquisition | Callable[..., object] | EmukitAcquisition | None
 
 
 class FromFunction(Acquisition):

@@ -4,15 +4,25 @@ import warnings
 from collections.abc import Callable
 from typing import Any, Unpack
 
-from mfbo.api.options import Options, run_task
+from os import PathLike
+
+from mfbo.acquisition.plugins import AcquisitionLike
+from mfbo.api.options import CALLER, Callback, ExecutorLike, checked_keywords, run_task
+from mfbo.data import Data
+from mfbo.formulas import ConstraintsLike, ObjectiveLike
+from mfbo.formulas.measurements import MeasurementsLike
+from mfbo.models.base import Model
+from mfbo.simulators import SimulatorLike
+from mfbo.space import InputConstraintsLike, PointsLike, SpaceLike
 from mfbo.space.copula import CorrelationsLike
 from mfbo.tasks.calibrate import Calibrate, CalibrationResult, CalibrationWarning
 
 
+@checked_keywords
 def calibrate(
-    simulator: Any,
-    prior: Any,
-    observed: Any = None,
+    simulator: SimulatorLike,
+    prior: SpaceLike,
+    observed: MeasurementsLike | None = None,
     *,
     budget: float,
     noise_std: Any = None,
@@ -24,31 +34,57 @@ def calibrate(
     chains: int = 8,
     tolerance: float | None = None,
     correlations: CorrelationsLike = None,
-    **options: Unpack[Options],
+    seed: int | None = None,
+    data: Data | str | PathLike | None = None,
+    model: Model | None = None,
+    acquisition: AcquisitionLike = None,
+    max_runs: int | None = None,
+    max_seconds: float | None = None,
+    store: str | PathLike | None = None,
+    workers: int | None = None,
+    executor: ExecutorLike = None,
+    progress: bool | None = None,
+    callback: Callback = None,
 ) -> CalibrationResult:
-    """The posterior of x, given measurements of the simulator's target level.
+    """Infer a simulator's inputs from measurements, as a Bayesian posterior.
 
-    It issues a `CalibrationWarning` when the answer should not be trusted yet.
+    A small budget trains an emulator where the posterior lies. A large one samples the posterior exactly, by
+    multilevel delayed acceptance (MLDA). A `CalibrationWarning` is issued when the answer should not be trusted yet.
 
     Parameters
     ----------
     simulator
-        A `Simulator`, or a function of x that costs 1.
+        A `Simulator` with its levels and their costs, or a bare function of x, which is one level of cost 1.
     prior
-        A list or a dict of variables: `scipy.stats` distributions, or ranges, which are uniform.
-    budget
-        The most that may be spent, in the units of the simulator's costs.
-    observed, noise_std, noise_covariance, discrepancy, log_likelihood, method, emulator, chains, tolerance
-        See `mfbo.tasks.Calibrate`.
-    correlations
-        The prior's rank correlations, such as {("load", "span"): 0.6}.
-    options
-        See `Loop` and `Loop.run`.
+        The unknown inputs, in a dict by name or a list: `scipy.stats` distributions, or ranges, which are uniform.
+    model
+        The emulator's model: one of `mfbo.models`, or your own.
+    acquisition
+        Must be None. Calibration chooses its runs by a rule of its own.
 
     Returns
     -------
     CalibrationResult
         The posterior's `samples`, with their `summary`, `interval` and `warnings`.
+
+    Raises
+    ------
+    SimulatorError
+        If the simulator seems broken, and not just failing at some inputs. `last_result` has the runs so far.
+    StoreError
+        If `store` cannot be written, is in use, or holds the runs of another simulator.
+
+    See Also
+    --------
+    Misfit : For the best fit alone, which takes fewer runs.
+
+    Examples
+    --------
+    >>> def spring(x):
+    ...     return np.array([1.0, 2.0, 3.0]) * x["compliance"]
+    >>> posterior = mfbo.calibrate(spring, {"compliance": (0, 1)}, [0.4, 0.8, 1.2], noise_std=0.05, budget=8, seed=0)
+    >>> round(float(posterior.samples["compliance"].mean()), 1)
+    0.4
     """
     task = Calibrate(
         observed,
@@ -62,10 +98,10 @@ def calibrate(
         tolerance=tolerance,
         correlations=correlations,
     )
-    result = run_task(calibrate, task, simulator, prior, budget, options)
+    result = run_task(task, locals() | {"space": prior})
     try:
         if result.warnings:
-            warnings.warn(" ".join(result.warnings), CalibrationWarning, stacklevel=2)
+            warnings.warn(" ".join(result.warnings), CalibrationWarning, stacklevel=CALLER)
     except BaseException as error:
         vars(error)["result"] = result
         raise

@@ -7,8 +7,8 @@ from mfbo.data import Data
 from mfbo.emulator import Emulator
 from mfbo.fidelities import Fidelities
 from mfbo.models.base import Model, check_model
-from mfbo.simulators.simulator import as_noise
-from mfbo.space import Space, as_space
+from mfbo.simulators.simulator import NoiseLike, as_noise
+from mfbo.space import Space, SpaceLike, as_space
 
 
 def fit(
@@ -16,22 +16,43 @@ def fit(
     model: Model | None = None,
     *,
     seed: int | None = 0,
-    noise: Any = "auto",
-    space: Any = None,
+    noise: NoiseLike = "auto",
+    space: SpaceLike | None = None,
     ordered: bool = True,
 ) -> Emulator:
-    """An emulator of every level in `data`.
+    """Fit a multi-fidelity Gaussian process to runs that you already have.
 
     Parameters
     ----------
+    data
+        The runs of every level, as `Data`.
     model
-        One of `mfbo.models`. By default, `Automatic`.
+        One of `mfbo.models`, or your own. By default, `Automatic`.
+    seed
+        The seed of the fit's random restarts, or None for a fresh one.
     noise
-        As for `Simulator`: "auto", False, or a standard deviation for all levels or for each.
+        "auto" (inferred), False (none), or a standard deviation for all levels or for each.
     space
         The inputs' ranges and kinds, such as log scales. By default, the ranges of the data.
     ordered
-        False when the cheap levels are separate views of the target, rather than each a refinement of the last.
+        False when the cheap levels are separate sources that do not refine one another.
+
+    Returns
+    -------
+    Emulator
+        It predicts any level, and can be validated, plotted, saved and exported.
+
+    See Also
+    --------
+    emulate : Choose the runs too.
+
+    Examples
+    --------
+    >>> low, high = np.linspace(0, 1, 9), np.linspace(0, 1, 4)
+    >>> data = mfbo.Data.from_arrays([low, high], [np.sin(3 * low), 2 * np.sin(3 * high)], inputs=["mach"])
+    >>> emulator = mfbo.fit(data)
+    >>> emulator.predict({"mach": [0.5]}).mean.round(1)
+    array([2.])
     """
     if not isinstance(data, Data):
         raise TypeError(f"data must be mfbo.Data, such as Data.from_arrays(xs, ys), not {type(data).__name__}.")

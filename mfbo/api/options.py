@@ -1,46 +1,50 @@
 """The keywords that every task's function shares, and the one way they reach the loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from functools import wraps
 from inspect import signature
-from os import PathLike
-from typing import Any, TypedDict
+from typing import Any, Protocol, TypeVar, cast
 
 from mfbo import checks
-from mfbo.data import Data
 from mfbo.loop import Loop
-from mfbo.models.base import Model
 from mfbo.simulators import as_simulator
 from mfbo.tasks import Task
 
+LOOP_KEYWORDS = ("budget", "seed", "data", "model", "acquisition", "max_runs", "max_seconds", "store")
+RUN_KEYWORDS = ("workers", "executor", "progress", "callback")
+#: The `stacklevel` at which a warning from a task's function names the user's line, beyond `checked_keywords`.
+CALLER = 3
 
-class Options(TypedDict, total=False):
-    """See `Loop` and `Loop.run`."""
-
-    seed: int | None
-    data: Data | str | PathLike | None
-    model: Model | None
-    acquisition: Any
-    max_runs: int | None
-    max_seconds: float | None
-    store: str | PathLike | None
-    workers: int | None
-    executor: Any
-    progress: bool | None
-    callback: Callable[[Any], Any] | None
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def run_task(caller: Callable, task: Task, simulator: Any, space: Any, budget: float, options: Options) -> Any:
-    """Run `task` to its end for the public function `caller`."""
-    keywords: dict[str, Any] = dict(options)
-    for name in keywords.keys() - Options.__annotations__.keys():
-        own = [
-            parameter.name
-            for parameter in signature(caller).parameters.values()
-            if parameter.kind == parameter.KEYWORD_ONLY
-        ]
-        raise TypeError(
-            f"{caller.__name__}() has no keyword {name!r}. {checks.choices(name, [*own, *Options.__annotations__])}"
-        )
-    running = {name: keywords.pop(name) for name in signature(Loop.run).parameters if name in keywords}
-    with Loop(task, space, as_simulator(simulator), budget=budget, **keywords) as loop:
-        return loop.run(**running)
+class DaskClient(Protocol):
+    def get_executor(self) -> Executor: ...
+
+
+#: A `concurrent.futures.Executor`, or a Dask `Client`.
+ExecutorLike = Executor | DaskClient | None
+#: A function of the result so far.
+Callback = Callable[[Any], object] | None
+
+
+def checked_keywords(function: Function) -> Function:
+    """Have a misspelt keyword refused with the likeliest meaning, and with the others that there are."""
+    parameters = signature(function).parameters
+    known = [name for name, parameter in parameters.items() if parameter.kind == parameter.KEYWORD_ONLY]
+
+    @wraps(function)
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        for name in keywords.keys() - parameters.keys():
+            raise TypeError(f"{function.__name__}() has no keyword {name!r}. {checks.choices(name, known)}")
+        return function(*arguments, **keywords)
+
+    return cast(Function, checked)
+
+
+def run_task(task: Task, arguments: Mapping[str, Any]) -> Any:
+    """Run `task` to its end, with the simulator, the space and the shared keywords among a function's `arguments`."""
+    simulator, keywords = as_simulator(arguments["simulator"]), {name: arguments[name] for name in LOOP_KEYWORDS}
+    with Loop(task, arguments["space"], simulator, **keywords) as loop:
+        return loop.run(**{name: arguments[name] for name in RUN_KEYWORDS})

@@ -4,43 +4,89 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, Unpack
 
-from mfbo.api.options import Options, run_task
+from os import PathLike
+
+from mfbo.acquisition.plugins import AcquisitionLike
+from mfbo.api.options import CALLER, Callback, ExecutorLike, checked_keywords, run_task
+from mfbo.data import Data
+from mfbo.formulas import ConstraintsLike, ObjectiveLike
+from mfbo.formulas.measurements import MeasurementsLike
+from mfbo.models.base import Model
+from mfbo.simulators import SimulatorLike
+from mfbo.space import InputConstraintsLike, PointsLike, SpaceLike
 from mfbo.space.copula import CorrelationsLike
 from mfbo.tasks.reliability import Reliability, ReliabilityResult
 
 
+@checked_keywords
 def reliability(
-    simulator: Any,
-    space: Any,
+    simulator: SimulatorLike,
+    space: SpaceLike,
     *,
-    constraints: Mapping[Any, tuple[float | None, float | None]],
+    constraints: ConstraintsLike,
     budget: float,
     tolerance: float | None = None,
     correlations: CorrelationsLike = None,
-    **options: Unpack[Options],
+    seed: int | None = None,
+    data: Data | str | PathLike | None = None,
+    model: Model | None = None,
+    acquisition: AcquisitionLike = None,
+    max_runs: int | None = None,
+    max_seconds: float | None = None,
+    store: str | PathLike | None = None,
+    workers: int | None = None,
+    executor: ExecutorLike = None,
+    progress: bool | None = None,
+    callback: Callback = None,
 ) -> ReliabilityResult:
-    """The probability that the simulator's target level breaches any of `constraints`, with an interval.
+    """Estimate the probability that a simulator's outputs breach their limits, with an interval.
+
+    Runs refine a Gaussian process near the boundary between safe and unsafe inputs, and the probability is found
+    by sampling that model. So a rare failure takes few runs.
 
     Parameters
     ----------
     simulator
-        A `Simulator`, or a function of x that costs 1.
+        A `Simulator` with its levels and their costs, or a bare function of x, which is one level of cost 1.
     space
-        A list or a dict of inputs: `scipy.stats` distributions, variables, which are uniform, or fixed numbers.
-    constraints, tolerance, correlations
-        See `mfbo.tasks.Reliability`.
-    budget
-        The most that may be spent, in the units of the simulator's costs.
-    options
-        See `Loop` and `Loop.run`.
+        The inputs, in a dict by name or a list: `scipy.stats` distributions, ranges, which are uniform, or fixed
+        numbers.
+    model
+        The surrogate: one of `mfbo.models`, or your own.
+    acquisition
+        None or "variance", which are the same. Other acquisitions are refused.
 
     Returns
     -------
     ReliabilityResult
-        With `probability`, `interval(level)`, `design_point`, `importance` and `emulator`.
+        The `probability` of failure and its `interval`, with the `design_point`, each input's `importance` and an
+        `emulator`.
+
+    Raises
+    ------
+    SimulatorError
+        If the simulator seems broken, and not just failing at some inputs. `last_result` has the runs so far.
+    StoreError
+        If `store` cannot be written, is in use, or holds the runs of another simulator.
+
+    See Also
+    --------
+    integrate : For means, variances and quantiles.
+    minimize : For a design that is safe with a given probability.
+
+    Examples
+    --------
+    The load exceeds 13 with probability 0.00135:
+
+    >>> def beam(x):
+    ...     return {"stress": 20 * x["load"]}
+    >>> risk = mfbo.reliability(beam, {"load": stats.norm(10, 1)}, constraints={"stress": (None, 260)},
+    ...                         budget=8, seed=0)
+    >>> round(risk.probability, 3)
+    0.001
     """
     task = Reliability(constraints, tolerance, correlations)
-    result: ReliabilityResult = run_task(reliability, task, simulator, space, budget, options)
+    result: ReliabilityResult = run_task(task, locals())
     if failed := sum(not evaluation.ok.all() for evaluation in result.study.evaluations):
         warnings.warn(
             f"{failed} of {len(result.study.evaluations)} runs gave no answer, so they count as neither safe nor "
@@ -48,6 +94,6 @@ def reliability(
             "to the interval's upper end. If a failed run means a failed design, return a value beyond the limit. "
             "See result.history.",
             RuntimeWarning,
-            stacklevel=2,
+            stacklevel=CALLER,
         )
     return result

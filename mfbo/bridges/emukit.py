@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from emukit.core import InformationSourceParameter, ParameterSpace
+from numpy.typing import ArrayLike
 
 from mfbo import checks
 from mfbo.arrays import Array
@@ -15,39 +16,60 @@ from mfbo.models.base import Model, check_model
 from mfbo.models.emukit_layout import input_ranges
 from mfbo.models.emukit_view import PosteriorView
 from mfbo.records import SINGLE_OUTPUT, Evaluation, Request, RunTable
-from mfbo.simulators.simulator import as_noise
-from mfbo.space import as_space
+from mfbo.simulators.simulator import NoiseLike, as_noise
+from mfbo.space import SpaceLike, as_space
 
 __all__ = ["EmukitModel"]
 
 
 class EmukitModel(PosteriorView):
-    """A mutable emukit model of one output. `emulator` is the `mfbo.Emulator` behind it now.
+    """An mfbo model of one output, for use in emukit's own loops.
 
     With several levels, the last column of X is the level: 0 is the cheapest and the highest is the target.
-    `set_data` keeps the hyperparameters and `optimize` learns them again, as emukit's loops expect.
 
     Parameters
     ----------
     X, Y
-        The runs so far, (n, columns) and (n, 1).
+        The runs so far, of shapes (n, columns) and (n, 1).
     space
-        emukit's `ParameterSpace`, whose `InformationSourceParameter`, if any, is last; or one of our spaces.
+        emukit's `ParameterSpace`, whose `InformationSourceParameter`, if any, is last; or one of mfbo's spaces.
     levels
         How many there are. By default as many as the space's information sources, or else one.
-    model, noise, ordered, seed
-        As for `mfbo.fit`.
+    model
+        One of `mfbo.models`. By default, `Automatic`.
+    noise
+        "auto" (inferred), False (none), or a standard deviation for all levels or for each.
+    ordered
+        False when the cheap levels are separate sources that do not refine one another.
+    seed
+        The seed of each fit, or None for a fresh one.
+
+    Attributes
+    ----------
+    emulator : Emulator
+        The fit as it now stands.
+
+    Examples
+    --------
+    >>> from emukit.core import ContinuousParameter, ParameterSpace
+    >>> from mfbo.bridges.emukit import EmukitModel
+    >>> X = np.linspace(0, 3, 7)[:, None]
+    >>> space = ParameterSpace([ContinuousParameter("x", 0, 3)])
+    >>> model = EmukitModel(X, np.sin(X), space, model=mfbo.models.CoKriging())
+    >>> mean, variance = model.predict(np.array([[1.6]]))
+    >>> mean.round(1)
+    array([[1.]])
     """
 
     def __init__(
         self,
-        X: Any,
-        Y: Any,
-        space: Any,
+        X: ArrayLike,
+        Y: ArrayLike,
+        space: SpaceLike,
         *,
         levels: int | None = None,
         model: Model | None = None,
-        noise: Any = "auto",
+        noise: NoiseLike = "auto",
         ordered: bool = True,
         seed: int | None = 0,
     ) -> None:
@@ -63,16 +85,19 @@ class EmukitModel(PosteriorView):
 
     @property
     def X(self) -> Array:
+        """A copy of the runs' inputs."""
         return self._x.copy()
 
     @property
     def Y(self) -> Array:
+        """A copy of the runs' outputs."""
         return self._y.copy()
 
     def _adopt(self, emulator: Emulator) -> None:
         self.emulator, self.posterior = emulator, emulator.fit.outputs[0]
 
     def optimize(self) -> None:
+        """Fit the hyperparameters again, to the runs that it has."""
         self._adopt(
             Emulator.fitted(
                 self._model,
@@ -86,6 +111,13 @@ class EmukitModel(PosteriorView):
         )
 
     def set_data(self, X: Array, Y: Array) -> None:
+        """Replace the runs, and keep the hyperparameters.
+
+        Parameters
+        ----------
+        X, Y
+            All the runs, of shapes (n, columns) and (n, 1).
+        """
         x, y, evaluations = self._checked(X, Y)
         runs = RunTable.of(evaluations, [SINGLE_OUTPUT], self._space)
         training = Training.of(runs, [SINGLE_OUTPUT], self._space, self._fidelities, self._declared)

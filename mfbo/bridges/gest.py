@@ -3,7 +3,8 @@
 import logging
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from os import PathLike
+from typing import Any, TypedDict, Unpack
 
 import gest_api
 import numpy as np
@@ -11,13 +12,18 @@ import pandas as pd
 from gest_api import vocs as fields
 
 from mfbo import checks, tasks
+from mfbo.acquisition.plugins import AcquisitionLike
 from mfbo.data import Data
+from mfbo.fidelities import CostsLike, Fidelity
 from mfbo.loop import Loop
 from mfbo.loop.stored import read_store
+from mfbo.models.base import Model
 from mfbo.records import Outcome, Request
+from mfbo.simulators import NoiseLike
 from mfbo.space import Categorical, Integer, Real
 from mfbo.space.variables import Variable
 from mfbo.store.database import as_path
+from mfbo.tasks.result import Result
 
 __all__ = ["Generator"]
 
@@ -30,13 +36,31 @@ AMBIGUOUS_ZERO = (
 )
 
 
+class LoopOptions(TypedDict, total=False):
+    """The keywords that a `Generator` passes to its `Loop`."""
+
+    seed: int | None
+    store: str | PathLike | None
+    model: Model | None
+    acquisition: AcquisitionLike
+    target: Fidelity
+    ordered: bool
+    noise: NoiseLike
+    max_runs: int | None
+    max_seconds: float | None
+    version: str | float | None
+
+
 class Generator(gest_api.Generator):
-    """Suggests the inputs and the fidelity of each run.
+    """A study as a gest-api generator, which libEnsemble and Xopt can drive.
+
+    It suggests both the inputs and the fidelity of each run.
 
     Parameters
     ----------
     vocs
-        Its objectives are minimised or maximised, or else all explored, which builds an emulator.
+        The variables, objectives, constraints and constants. Its objectives are minimised or maximised, or else all
+        explored, which builds an emulator.
     budget
         In the units of `costs`. Once it is spent, `suggest(n)` raises `ValueError` and `suggest()` gives nothing.
     fidelity
@@ -45,8 +69,31 @@ class Generator(gest_api.Generator):
         By each of that variable's values, cheapest first; or a function of it; or the name of an output that holds it.
     trust_zeros
         Whether an output of exactly 0 from libEnsemble is real. That is also what it makes of a missing output.
-    options
-        For `Loop`, such as `seed`, `store` and `target`.
+    **options
+        Keywords of `Loop`: `seed`, `store`, `model`, `acquisition`, `target`, `ordered`, `noise`, `max_runs`,
+        `max_seconds` and `version`.
+
+    Attributes
+    ----------
+    loop : Loop
+        The loop that it asks and tells.
+    store : pathlib.Path or None
+        The study's store.
+    returns_id : bool
+        True: each suggested point has an `_id`, which its result must keep.
+
+    Examples
+    --------
+    >>> from gest_api.vocs import VOCS
+    >>> from mfbo.bridges.gest import Generator
+    >>> vocs = VOCS(variables={"twist": [-5, 5], "mesh": {8, 64}}, objectives={"drag": "MINIMIZE"})
+    >>> generator = Generator(vocs, budget=12, fidelity="mesh", costs={8: 1, 64: 5}, seed=0)
+    >>> [point] = generator.suggest(1)
+    >>> sorted(point)
+    ['_id', 'mesh', 'twist']
+    >>> generator.ingest([point | {"drag": point["twist"] ** 2}])
+    >>> len(generator.result().history)
+    1
     """
 
     returns_id = True
@@ -57,12 +104,12 @@ class Generator(gest_api.Generator):
         *,
         budget: float,
         fidelity: str | None = None,
-        costs: Any = None,
+        costs: CostsLike | None = None,
         trust_zeros: bool = False,
-        **options: Any,
+        **options: Unpack[LoopOptions],
     ) -> None:
         self.vocs, self.fidelity, self.trust_zeros = vocs, fidelity, trust_zeros
-        self.store = None if options.get("store") is None else as_path(options["store"])
+        self.store = None if (store := options.get("store")) is None else as_path(store)
         super().__init__(vocs)
         if "data" in options:
             raise TypeError("Generator has no keyword 'data'. Pass earlier runs to ingest, without an _id.")
@@ -104,7 +151,23 @@ class Generator(gest_api.Generator):
             )
 
     def suggest(self, num_points: int | None = None) -> list[dict]:
-        """Exactly `num_points` points; by default one, or none when the study is over."""
+        """Choose the next runs.
+
+        Parameters
+        ----------
+        num_points
+            Exactly how many. By default one, or none when the study is over.
+
+        Returns
+        -------
+        list of dict
+            Each run's variables, constants and `_id`.
+
+        Raises
+        ------
+        ValueError
+            If so many cannot be suggested, as when the budget is spent.
+        """
         count = 1 if num_points is None else checks.whole("num_points", num_points, least=0)
         pending = self.loop.pending
         self._held = [request for request in self._held if request in pending]
@@ -118,13 +181,24 @@ class Generator(gest_api.Generator):
         return [self._point(request) | self._constants | {"_id": request.id} for request in chosen]
 
     def generate(self, n_candidates: int) -> list[dict]:
-        """Xopt's other name for `suggest`."""
+        """Choose the next runs, under Xopt's other name for `Generator.suggest`.
+
+        Parameters
+        ----------
+        n_candidates
+            Exactly how many.
+
+        Returns
+        -------
+        list of dict
+            Each run's variables, constants and `_id`.
+        """
         return self.suggest(n_candidates)
 
     def _point(self, request: Request) -> dict[str, Any]:
         return request.x | ({} if self.fidelity is None else {self.fidelity: request.fidelity})
 
-    def ingest(self, results: Sequence[Mapping[str, Any]]) -> None:
+    def ingest(self, results: Sequence[Mapping[str, object]]) -> None:
         """Take in evaluated points. If one is refused, the others are still kept.
 
         Parameters
@@ -230,8 +304,14 @@ class Generator(gest_api.Generator):
             tuple(map(study.fidelities.label, levels)),
         )
 
-    def result(self) -> Any:
-        """The task's result from the points ingested so far; with a store, also by a driver's copy of the generator."""
+    def result(self) -> Result:
+        """Read the answer so far.
+
+        Returns
+        -------
+        OptimizationResult or EmulationResult
+            From the points ingested; with a store, also from those that a driver's copy of the generator ingested.
+        """
         if self.store is None:
             return self.loop.result()
         return read_store(self.store, (self.loop.task, self.loop.study, None)).result()

@@ -22,11 +22,16 @@ from mfbo.bridges.gest import Generator
 
 __all__ = ["ensemble_specs"]
 
+#: The keywords of `libensemble.Ensemble`, by name.
+EnsembleKeywords = dict[str, Any]
+
 
 def ensemble_specs(
-    generator: Generator, simulator: Callable[..., Mapping[str, Any]], workers: int, **settings: Any
-) -> dict[str, Any]:
-    """The keywords for `libensemble.Ensemble`. The ensemble ends when the generator has no more to suggest.
+    generator: Generator, simulator: Callable[..., Mapping[str, object]], workers: int, **settings: object
+) -> EnsembleKeywords:
+    """Set up libEnsemble to drive a `Generator`, so that no run is lost or made up.
+
+    Each worker gets a new point as soon as it is free, and the ensemble ends when the generator has no more.
 
     Parameters
     ----------
@@ -37,13 +42,24 @@ def ensemble_specs(
         the run.
     workers
         How many runs to make at once.
-    settings
-        For `LibeSpecs`. By default the workers are local processes.
+    **settings
+        Fields of libEnsemble's `LibeSpecs`. By default the workers are local processes.
 
     Returns
     -------
     dict
-        `sim_specs`, `gen_specs`, `alloc_specs`, `exit_criteria` and `libE_specs`.
+        The keywords of `libensemble.Ensemble`: run it with `Ensemble(**specs).run()`.
+
+    Examples
+    --------
+    >>> from gest_api.vocs import VOCS
+    >>> from mfbo.bridges.gest import Generator
+    >>> from mfbo.bridges.libensemble import ensemble_specs
+    >>> vocs = VOCS(variables={"twist": [-5, 5]}, objectives={"drag": "MINIMIZE"})
+    >>> generator = Generator(vocs, budget=12, store="wing.db")
+    >>> specs = ensemble_specs(generator, lambda point: {"drag": point["twist"] ** 2}, workers=4)
+    >>> list(specs)
+    ['sim_specs', 'gen_specs', 'alloc_specs', 'exit_criteria', 'libE_specs']
     """
     if generator.store is None:
         raise ValueError("libEnsemble drives a copy of the generator, so its runs would be lost. Give it a store=.")

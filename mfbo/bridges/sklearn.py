@@ -1,9 +1,10 @@
 """An emulator as a scikit-learn regressor."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -13,29 +14,45 @@ from mfbo.arrays import Array
 from mfbo.data import Data, columns
 from mfbo.data.layout import listed
 from mfbo.models.base import Model
+from mfbo.simulators import NoiseLike
 
 __all__ = ["MultiFidelityRegressor"]
 
 
 class MultiFidelityRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
-    """`mfbo.fit` behind scikit-learn's interface. Without `fidelity_column`, every run is at one level.
+    """A multi-fidelity Gaussian process as a scikit-learn regressor.
+
+    It is `mfbo.fit` for pipelines and model selection. Without `fidelity_column`, every run is at one level.
 
     Parameters
     ----------
-    model, noise, ordered
-        As for `mfbo.fit`.
+    model
+        One of `mfbo.models`. By default, `Automatic`.
     fidelity_column
         The position or name of the column of X that holds each row's level, as a number. Each row is predicted at its
         own level. Keep it unchanged through a pipeline's transformers.
     levels
         That column's values, cheapest first; the last is the target.
+    noise
+        "auto" (inferred), False (none), or a standard deviation for all levels or for each.
+    ordered
+        False when the cheap levels are separate sources that do not refine one another.
     random_state
-        A whole number, or None for a fresh seed.
+        The seed of the fit, or None for a fresh one.
 
     Attributes
     ----------
-    emulator_
-        The fitted `mfbo.Emulator`, whose inputs are the other columns in order.
+    emulator_ : Emulator
+        The fitted emulator, whose inputs are the other columns in order.
+
+    Examples
+    --------
+    >>> from mfbo.bridges.sklearn import MultiFidelityRegressor
+    >>> X = pd.DataFrame({"x": [*np.linspace(0, 1, 9), 0.1, 0.4, 0.6, 0.9], "cells": [16] * 9 + [256] * 4})
+    >>> y = np.sin(3 * X.x) + 4 * X.x / X.cells
+    >>> regressor = MultiFidelityRegressor(mfbo.models.CoKriging(), fidelity_column="cells", levels=[16, 256])
+    >>> regressor.fit(X, y).predict(pd.DataFrame({"x": [0.5], "cells": [256]})).round(1)
+    array([1.])
     """
 
     def __init__(
@@ -43,10 +60,10 @@ class MultiFidelityRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         model: Model | None = None,
         *,
         fidelity_column: int | str | None = None,
-        levels: Any = None,
-        noise: Any = "auto",
+        levels: Sequence[float] | None = None,
+        noise: NoiseLike = "auto",
         ordered: bool = True,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.model = model
         self.fidelity_column = fidelity_column
@@ -55,8 +72,22 @@ class MultiFidelityRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.ordered = ordered
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> "MultiFidelityRegressor":
-        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, dtype=float)
+    def fit(self, X: ArrayLike, y: ArrayLike) -> "MultiFidelityRegressor":
+        """Fit the model to runs.
+
+        Parameters
+        ----------
+        X
+            Shape (n, columns): the inputs, and the level in `fidelity_column`.
+        y
+            Shape (n,) or (n, outputs).
+
+        Returns
+        -------
+        MultiFidelityRegressor
+            Itself.
+        """
+        table, outputs = validate_data(self, X, y, multi_output=True, y_numeric=True, dtype=float)
         if (self.fidelity_column is None) != (self.levels is None):
             raise ValueError(
                 f"fidelity_column={self.fidelity_column!r} and levels={self.levels!r} go together: name the column, "
@@ -64,13 +95,13 @@ class MultiFidelityRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             )
         self.levels_ = [0] if self.levels is None else listed("levels", self.levels)
         self.fidelity_column_ = self._column()
-        inputs, level = self._split(X)
+        inputs, level = self._split(table)
         each = [level == position for position in range(len(self.levels_))]
-        data = Data.from_arrays([inputs[rows] for rows in each], [y[rows] for rows in each], levels=self.levels_)
+        data = Data.from_arrays([inputs[rows] for rows in each], [outputs[rows] for rows in each], levels=self.levels_)
         state = self.random_state
         seed = int(state.randint(2**31)) if isinstance(state, np.random.RandomState) else state
         self.emulator_ = fit(data, self.model, seed=seed, noise=self.noise, ordered=self.ordered)
-        self._output_shape = y.shape[1:]
+        self._output_shape = outputs.shape[1:]
         return self
 
     def _column(self) -> int | None:
@@ -89,8 +120,21 @@ class MultiFidelityRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         column = pd.Series(X[:, self.fidelity_column_], name=self.fidelity_column)
         return np.delete(X, self.fidelity_column_, axis=1), columns.level_positions(column, self.levels_)
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
-        """Means, shaped like y; with `return_std`, also standard deviations, without observation noise."""
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Array | tuple[Array, ...]:
+        """Predict each row at its own level.
+
+        Parameters
+        ----------
+        X
+            Shape (n, columns), as in the fit.
+        return_std
+            Whether to return standard deviations too. They leave out observation noise.
+
+        Returns
+        -------
+        Array or tuple of Array
+            The posterior means, shaped like y; with `return_std`, those and the standard deviations.
+        """
         check_is_fitted(self, "emulator_")
         inputs, level = self._split(validate_data(self, X, reset=False, dtype=float))
         moments = np.empty((2, len(inputs), *self._output_shape))

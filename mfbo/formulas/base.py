@@ -32,7 +32,10 @@ class BoundFormula:
 
 
 class Formula(ABC):
-    """One number from a run's outputs and named inputs."""
+    """One number from a run's outputs and named inputs.
+
+    :meta private:
+    """
 
     #: What results call it.
     label: str

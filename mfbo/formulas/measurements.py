@@ -4,10 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from mfbo import checks
 from mfbo.arrays import Array
@@ -15,6 +16,8 @@ from mfbo.records import SINGLE_OUTPUT, default_output_names
 
 #: A covariance has an entry per pair of measurements, and is factorised.
 MOST_CORRELATED = 5000
+#: Numbers in the form of a simulator's answer: a number, a vector, a dict of those by output, or a table of repeats.
+MeasurementsLike: TypeAlias = ArrayLike | Mapping[str, ArrayLike] | pd.Series | pd.DataFrame
 
 
 def numbers(what: str, value: Any) -> Array:

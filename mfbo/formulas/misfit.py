@@ -1,13 +1,13 @@
 """The distance of a simulator's outputs from measurements."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.formulas.base import BoundFormula, Formula, MissingOutput, Names, columns_of, positions_of, variables_of
-from mfbo.formulas.measurements import Measurements, numbers
+from mfbo.formulas.measurements import Measurements, MeasurementsLike, numbers
 from mfbo.space import Space
 
 
@@ -22,23 +22,38 @@ class Comparison(NamedTuple):
 
 
 class Misfit(Formula):
-    """The root mean square of weighted residuals, `sqrt(mean((weights * (outputs - observed))**2))`.
+    r"""The root mean square of weighted residuals, as an objective or a constraint.
 
-    As the objective of `minimize`, it fits a simulator to measurements.
+    As the objective of `minimize`, it fits a simulator to measurements :math:`d_i` by least squares:
+
+    .. math:: \sqrt{\frac{1}{n} \sum_{i=1}^n w_i^2 \, (y_i(x) - d_i)^2}
+
+    The outputs :math:`y_i` are modelled, and not the misfit itself, which takes far fewer runs.
 
     Parameters
     ----------
     observed
-        As for `calibrate`: a dict of numbers or vectors by output, an array for a simulator that returns one, or a
+        The measurements: a dict of numbers or vectors by output, an array for a simulator that returns one, or a
         DataFrame with a column per output and a row per repeat.
     weights
         What each residual is multiplied by, such as one over its standard deviation: one number, one per measurement,
         or a dict of either by the keys of `observed`. The default is 1.
+
+    Examples
+    --------
+    >>> times = np.linspace(0, 1, 5)
+    >>> def decay(x):
+    ...     return {"volts": np.exp(-x["rate"] * times)}
+    >>> misfit = mfbo.Misfit({"volts": np.exp(-1.5 * times)})
+    >>> best = mfbo.minimize(decay, {"rate": (0.5, 3)}, objective=misfit, budget=7, seed=0)
+    >>> round(best.x["rate"], 1)
+    1.5
     """
 
     label = "misfit"
 
-    def __init__(self, observed: Any, weights: Any = None) -> None:
+    def __init__(self, observed: MeasurementsLike, weights: MeasurementsLike | None = None) -> None:
+        #: :meta private:
         self.measurements = Measurements.of(observed)
         self.weights = np.ones(len(self.measurements))
         for key, rows, entry in self.measurements.split("weights", 1.0 if weights is None else weights):
@@ -57,7 +72,10 @@ class Misfit(Formula):
         return f"Misfit({len(self.measurements)} measurements)"
 
     def compared(self, outputs: Mapping[str, float]) -> dict[str, Comparison]:
-        """The measurements beside a run's `outputs`: one for each vector, and one for all the single numbers."""
+        """The measurements beside a run's `outputs`: one for each vector, and one for all the single numbers.
+
+        :meta private:
+        """
         names, measured = np.array(self.measurements.names), self.measurements.values
         fitted = np.array([outputs.get(name, next(iter(outputs.values()))) for name in names])
         variables = variables_of(tuple(dict.fromkeys(self.measurements.names)))

@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from mfbo import checks
+from mfbo.fidelities import Fidelity
 from mfbo.records import Outcome
 from mfbo.simulators.simulator import Simulator
-from mfbo.space import Space
+from mfbo.space import PointsLike, Space
 
 #: Bytes of JSON in one answer.
 MOST_JSON = 2**26
@@ -46,6 +47,8 @@ class External(ABC):
     """A level that only waits for its answer, so that a thread serves as its worker.
 
     `cost` names the output that is the run's cost. `noise_std` maps an output to the one that is its standard error.
+
+    :meta private:
     """
 
     def __init__(self, cost: str | None, noise_std: Mapping[str, str] | None) -> None:
@@ -54,7 +57,23 @@ class External(ABC):
         self.cost, self.noise_std = cost, text_by_name("noise_std", noise_std, '{"drag": "drag_error"}')
 
     @abstractmethod
-    def __call__(self, x: Any, fidelity: Any = None, seed: int | None = None) -> Any: ...
+    def __call__(self, x: PointsLike, fidelity: Fidelity = None, seed: int | None = None) -> object:
+        """Make one run, as a trial outside any study.
+
+        Parameters
+        ----------
+        x
+            The inputs: a dict by name, an array, or a row of a `Pool`.
+        fidelity
+            The level's setting, if this serves as every level.
+        seed
+            For a stochastic simulator.
+
+        Returns
+        -------
+        float, Array, dict or Outcome
+            The outputs that were read.
+        """
 
     @abstractmethod
     def fingerprint(self) -> dict[str, Any]:

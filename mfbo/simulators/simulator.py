@@ -8,10 +8,13 @@ import numpy as np
 
 from mfbo import checks
 from mfbo.arrays import Array
-from mfbo.fidelities import Fidelities, as_fidelities
+from mfbo.fidelities import CostsLike, Fidelities, FidelitiesLike, Fidelity, as_fidelities
+from mfbo.space import PointsLike
 
 #: Per output name (None for the task's first output), a standard deviation per level; NaN where it is inferred.
 NoiseLevels = dict[str | None, tuple[float, ...]]
+#: A function, or a list or a dict by name of functions, cheapest first.
+LevelsLike = Callable[..., object] | Sequence[Callable[..., object]] | Mapping[Any, Callable[..., object]]
 LevelNoise = bool | float | str | None
 #: The noise of the outputs: "auto" (inferred), False (none), or a standard deviation. Give one for all levels, a list
 #: or a dict by level, or a dict of those by output.
@@ -19,46 +22,70 @@ NoiseLike = LevelNoise | Sequence[LevelNoise] | Array | Mapping[Any, LevelNoise 
 
 
 class Simulator:
-    """An expensive function and its cheaper versions.
+    """An expensive function and its cheaper versions, with what each costs.
+
+    Each version is a *level*, and the one whose answer is wanted is the *target*. A level returns a number, a vector,
+    a dict of named outputs, or an `Outcome`. A run that raises an exception or returns NaN has failed, and the study
+    goes on.
 
     Parameters
     ----------
     levels
         A list, or a dict by name, of functions of x: cheapest first, and the last is the target. With `fidelities`,
-        one function of (x, fidelity). Each returns a number, a dict of named outputs, or an `Outcome`.
+        one function of (x, fidelity). A `Command` or an `UMBridge` serves as either.
     costs
-        A number per level, a function of the fidelity, "seconds" (measured) or "returned" (in an `Outcome`).
+        The cost of one run, in the units of a study's `budget`: a number per level, a function of the fidelity,
+        "seconds" (measured) or "returned" (in an `Outcome`).
     fidelities
         The settings that the one function takes: a list, cheapest first, or a `Real` or `Integer` range.
     target
-        The level whose answer is wanted, when it is not the last or the dearest.
+        The level whose answer is wanted, when it is not the last or the dearest. Without it, falling costs are refused.
     ordered
         False when the cheap levels are separate sources that do not refine one another.
     vectorized
-        Each level maps (n, d) inputs, or a dict of columns, to n answers.
+        Whether each level maps (n, d) inputs, or a dict of columns, to n answers.
     stochastic
-        Each level also takes `seed=`.
+        Whether each level also takes `seed=`, from which it draws its random numbers.
     noise
         "auto" (inferred), False (none), a standard deviation for all levels or for each, or a dict of these by output.
+        With several named outputs, a bare figure is the first objective's.
     version
-        A store refuses a simulator whose settings, code or files have changed. A version is your word on the last
-        two: while it stays the same they are not compared, and another version is another simulator.
+        A store refuses a simulator whose settings, code or files have changed. While `version` stays the same, the
+        code and files are not compared; another version is another simulator.
+
+    Examples
+    --------
+    A function for each level:
+
+    >>> levels = {"coarse": lambda x: x[0] ** 2 + 0.5, "fine": lambda x: x[0] ** 2}
+    >>> mfbo.Simulator(levels, costs=[1, 20])
+    Simulator(levels=['coarse', 'fine'], costs=[1.0, 20.0])
+
+    One function with a mesh size:
+
+    >>> def solver(x, cells):
+    ...     return {"drag": x["twist"] ** 2 + 1 / cells}
+    >>> simulator = mfbo.Simulator(solver, fidelities=mfbo.Integer(4, 64), costs=lambda cells: cells**2)
+    >>> simulator({"twist": 2.0}, 4)
+    {'drag': 4.25}
     """
 
     def __init__(
         self,
-        levels: Any,
-        costs: Any = None,
+        levels: LevelsLike,
+        costs: CostsLike | None = None,
         *,
-        fidelities: Any = None,
-        target: Any = None,
+        fidelities: FidelitiesLike | None = None,
+        target: Fidelity = None,
         ordered: bool = True,
         vectorized: bool = False,
         stochastic: bool = False,
-        noise: Any = "auto",
-        version: Any = None,
+        noise: NoiseLike = "auto",
+        version: str | float | None = None,
     ) -> None:
+        #: The one function of (x, fidelity), if `fidelities` was given.
         self.function: Callable[..., Any] | None = None
+        #: Otherwise, each level's function by its name.
         self.functions: dict[Any, Callable[..., Any]] = {}
         if fidelities is not None:
             if not callable(levels):
@@ -77,8 +104,23 @@ class Simulator:
         described = self.fidelities.describe()
         return f"Simulator(levels={described['labels']}, costs={described['costs']!r})"
 
-    def __call__(self, x: Any, fidelity: Any = None, seed: int | None = None) -> Any:
-        """Call one level, the target by default, and return whatever it returns."""
+    def __call__(self, x: PointsLike, fidelity: Fidelity = None, seed: int | None = None) -> object:
+        """Run one level, outside any study.
+
+        Parameters
+        ----------
+        x
+            The inputs, which are passed on as they are.
+        fidelity
+            The level's name or setting. By default, the target.
+        seed
+            Passed on to a stochastic simulator.
+
+        Returns
+        -------
+        object
+            Whatever the level returns.
+        """
         keywords = {"seed": seed} if self.stochastic else {}
         if fidelity is None or not self.fidelities.continuous:
             fidelity = self.fidelities.label(self.fidelities.level(fidelity))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mfbo.arrays import Array
-from mfbo.space.space import Space, check_choices
+from mfbo.space.space import PointsLike, Space, check_choices
 from mfbo.space.variables import Categorical
 
 #: A column with more texts than this, most of which are in one row only, names the rows and describes nothing.
@@ -16,9 +16,22 @@ MOST_NAMES = 200
 
 
 class Pool(Space):
-    """The rows of a table. A simulator gets a row as a `Series`, whose `.name` is its index label.
+    """A finite table of candidates, in place of a space of variables.
 
-    Its values have one more column than the table: the row's position, or -1 for a point outside the pool.
+    The simulator gets a row as a `pandas.Series`, whose `name` is its index label.
+
+    Parameters
+    ----------
+    frame
+        A row for each candidate and a column for each input, with no gaps. Text columns become categories, so put the
+        candidates' names in the index.
+
+    Examples
+    --------
+    >>> alloys = pd.DataFrame({"carbon": [0.1, 0.3, 0.6], "nickel": [8, 2, 0]}, index=["a", "b", "c"])
+    >>> best = mfbo.maximize(lambda row: row["carbon"], mfbo.Pool(alloys), budget=3, seed=0)
+    >>> best.x.name
+    'c'
     """
 
     def __init__(self, frame: pd.DataFrame) -> None:
@@ -47,7 +60,7 @@ class Pool(Space):
                 )
         check_choices(inputs)
         super().__init__(dict(zip(inputs.names, inputs.variables, strict=True)), named=True)
-        #: (size, dim + 1): the values of every row.
+        #: The values of every row: its inputs, then its position. A point outside the pool has -1 there.
         self.rows = np.column_stack([inputs.parse(frame), np.arange(len(frame))])
 
     def __repr__(self) -> str:
@@ -67,10 +80,14 @@ class Pool(Space):
     spans = contains
 
     def from_unit(self, unit: Array) -> Array:
-        """Rows chosen uniformly by the first coordinate."""
+        # Rows are chosen uniformly by the first coordinate.
         return self.rows[np.minimum((unit[:, 0] * len(self.rows)).astype(int), len(self.rows) - 1)]
 
     def labels(self, values: Array) -> list[Any]:
+        """The rows' index labels; None for a point outside the pool.
+
+        :meta private:
+        """
         return [self.frame.index[int(position)] if position >= 0 else None for position in values[:, -1]]
 
     def points(self, values: Array) -> pd.DataFrame:
@@ -79,7 +96,7 @@ class Pool(Space):
     def point(self, values: Array) -> pd.Series:
         return self.frame.iloc[int(values[-1])].copy()
 
-    def parse(self, x: Any) -> Array:
+    def parse(self, x: PointsLike) -> Array:
         values = super().parse(x)
         positions = {row[:-1].tobytes(): row[-1] for row in self.rows[::-1]}
         return np.column_stack([values, [positions.get(row.tobytes(), -1) for row in values]])

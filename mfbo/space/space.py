@@ -26,12 +26,39 @@ MOST_CHOICES = 1000
 #: One input as a simulator receives it: a 1-D array if the space is a list, a dict by name if it is a dict, or a row of
 #: a `Pool`.
 Point: TypeAlias = Array | dict[str, Any] | pd.Series
+#: Many points as a vectorised simulator receives them: an (n, d) array, a dict of columns, or rows of a `Pool`.
+Points: TypeAlias = Array | dict[str, Array] | pd.DataFrame
 #: One point or many: an array of shape (d,) or (n, d), a dict of values or of columns, a list of dicts, or a table.
 PointsLike: TypeAlias = ArrayLike | Mapping[str, object] | Sequence[Mapping[str, object]] | pd.Series | pd.DataFrame
 
 
 class Space:
-    """Named variables. `named` says whether simulators get a dict (or else an array)."""
+    """A study's inputs, as a task of your own gets them in `Study.space`.
+
+    Runs are proposed and recorded as *values*: rows of floats, in which a category is its position. Models see
+    *features*, which are scaled to about 0 to 1, with categories one-hot encoded.
+
+    Parameters
+    ----------
+    variables
+        The inputs, by name and in order.
+    named
+        Whether simulators get a dict, or else an array.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The inputs' names. Those of a list are x0, x1, ...
+    dim : int
+        How many inputs there are, fixed ones included.
+
+    Examples
+    --------
+    >>> space = mfbo.Loop(mfbo.tasks.Minimize(), {"span": (8, 16)}, [1], budget=10).study.space
+    >>> values = space.from_unit(np.array([[0.25]]))
+    >>> space.point(values[0]), space.features(values)
+    ({'span': 10.0}, array([[0.25]]))
+    """
 
     def __init__(self, variables: Mapping[str, Variable], named: bool) -> None:
         self.names = tuple(variables)
@@ -44,7 +71,10 @@ class Space:
 
     @staticmethod
     def covering(table: pd.DataFrame, named: bool = True) -> "Space":
-        """The smallest space that holds a table's rows. Text columns become categories."""
+        """The smallest space that holds a table's rows. Text columns become categories.
+
+        :meta private:
+        """
         return Space({str(name): _covering(column) for name, column in table.items()}, named)
 
     @property
@@ -54,22 +84,28 @@ class Space:
 
     @cached_property
     def owners(self) -> Array:
-        """(width,): for each feature, the position of the variable that it comes from."""
+        """(width,): for each feature, the position of the variable that it comes from.
+
+        :meta private:
+        """
         middle = np.array([0.5])
         return np.repeat(np.arange(self.dim), [v.features(v.from_unit(middle)).shape[1] for v in self.variables])
 
     @property
     def spread(self) -> float:
-        """How far apart its points' features typically lie, relative to those of a uniform cube."""
+        """How far apart its points' features typically lie, relative to those of a uniform cube.
+
+        :meta private:
+        """
         return 1.0
 
     @cached_property
     def free(self) -> Array:
-        """(dim,): which variables can vary."""
+        """Which inputs can vary, as booleans of shape (dim,)."""
         return np.array([variable.size > 1 for variable in self.variables])
 
     @property
-    def held(self) -> dict[str, Any]:
+    def held(self) -> dict[str, object]:
         """The values of the inputs that cannot vary, by name."""
         columns = self.columns(self.from_unit(np.zeros((1, self.dim))))
         return {name: columns[name].tolist()[0] for name, free in zip(self.names, self.free, strict=True) if not free}
@@ -84,35 +120,122 @@ class Space:
         return np.array(ends, dtype=float).T if len(ends) == self.dim else None
 
     def from_unit(self, unit: Array) -> Array:
+        """Map points of the unit cube into the space.
+
+        Parameters
+        ----------
+        unit
+            Shape (n, dim), from 0 to 1.
+
+        Returns
+        -------
+        Array
+            Their values. If `unit` is uniform, they follow the inputs' distributions.
+        """
         if self._box is not None:
             low, high = self._box
             return np.where(unit >= 1, high, np.minimum(np.maximum(low + (high - low) * unit, low), high))
         return np.column_stack(self._each("from_unit", unit))
 
     def to_unit(self, values: Array) -> Array:
+        """Map points of the space into the unit cube.
+
+        Parameters
+        ----------
+        values
+            A row for each point.
+
+        Returns
+        -------
+        Array
+            Shape (n, dim).
+        """
         if self._box is not None:
             return (values[:, : self.dim] - self._box[0]) / (self._box[1] - self._box[0])
         return np.column_stack(self._each("to_unit", values))
 
     def features(self, values: Array) -> Array:
+        """Encode points for a model.
+
+        Parameters
+        ----------
+        values
+            A row for each point.
+
+        Returns
+        -------
+        Array
+            Shape (n, width), as a `Posterior` takes them.
+        """
         return np.hstack(self._each("features", values)) if self._box is None else self.to_unit(values)
 
     def contains(self, values: Array) -> Array:
+        """Test which points lie in the space.
+
+        Parameters
+        ----------
+        values
+            A row for each point.
+
+        Returns
+        -------
+        Array
+            Booleans of shape (n,).
+        """
         return np.all(self._each("contains", values), axis=0)
 
     def spans(self, values: Array) -> Array:
-        """As `contains`, but a real input need not be on a step."""
+        """As `contains`, but a real input need not be on a step.
+
+        :meta private:
+        """
         return np.all(self._each("spans", values), axis=0)
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
-        """Values of `count` independent draws."""
+        """Draw independent points from the inputs' distributions, which are uniform for ranges.
+
+        Parameters
+        ----------
+        count
+            How many.
+        rng
+            The source of randomness.
+
+        Returns
+        -------
+        Array
+            Their values, a row for each.
+        """
         return self.from_unit(rng.random((count, self.dim)))
 
     def columns(self, values: Array) -> dict[str, Array]:
+        """Decode points, input by input.
+
+        Parameters
+        ----------
+        values
+            A row for each point.
+
+        Returns
+        -------
+        dict
+            Each input's column, in the user's terms.
+        """
         return dict(zip(self.names, self._each("show", values), strict=True))
 
-    def points(self, values: Array) -> Any:
-        """What a vectorised simulator receives: a dict of columns, or an (n, dim) array."""
+    def points(self, values: Array) -> Points:
+        """Decode points for a vectorised simulator.
+
+        Parameters
+        ----------
+        values
+            A row for each point.
+
+        Returns
+        -------
+        dict, Array or DataFrame
+            Columns by name, an (n, dim) array, or the rows of a `Pool`.
+        """
         columns = self.columns(values.copy())
         if self.named:
             return columns
@@ -123,15 +246,37 @@ class Space:
         )
         return np.column_stack(list(columns.values())).astype(float if numeric else object, copy=False)
 
-    def point(self, values: Array) -> Any:
-        """What a simulator receives for one row of values."""
+    def point(self, values: Array) -> Point:
+        """Decode one point for a simulator.
+
+        Parameters
+        ----------
+        values
+            One row of values.
+
+        Returns
+        -------
+        Point
+            A dict by name, an array, or a row of a `Pool`.
+        """
         if self._box is not None:
             return dict(zip(self.names, values.tolist(), strict=False)) if self.named else values.copy()
         points = self.points(values[None])
         return {name: column.tolist()[0] for name, column in points.items()} if self.named else points[0]
 
-    def parse(self, x: Any) -> Array:
-        """Values from one or many points: an array, or a table, dict or row by name."""
+    def parse(self, x: PointsLike) -> Array:
+        """Encode points that a user wrote.
+
+        Parameters
+        ----------
+        x
+            One point or many: an array, or a table, dict or row by name.
+
+        Returns
+        -------
+        Array
+            Their values, a row for each.
+        """
         parsed = []
         for name, variable, column in zip(self.names, self.variables, self._split(x), strict=True):
             try:
@@ -161,7 +306,10 @@ class Space:
         return list(table.T)
 
     def describe(self) -> dict[str, Any]:
-        """Its definition, in JSON's types."""
+        """Its definition, in JSON's types.
+
+        :meta private:
+        """
         described = [variable.describe() for variable in self.variables]
         return {"named": self.named, "variables": dict(zip(self.names, described, strict=True))}
 

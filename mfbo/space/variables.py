@@ -1,7 +1,7 @@
 """The kinds of input. Each maps a column of values to the unit interval and to a model's features."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -18,7 +18,10 @@ MOST_STEPS = 1e12
 
 
 class Variable(ABC):
-    """One input. Its *values* are floats: the user's own number, or the position of a category."""
+    """One input. Its *values* are floats: the user's own number, or the position of a category.
+
+    :meta private:
+    """
 
     @property
     def grid(self) -> StepGrid | None:
@@ -89,16 +92,25 @@ def _positive(values: Array) -> Array:
 
 @dataclass(frozen=True)
 class Real(Variable):
-    """A number from `low` to `high`.
+    """A continuous input, or one on a grid of equal steps.
+
+    In a space, the pair `(low, high)` is short for `Real(low, high)`.
 
     Parameters
     ----------
     low, high
-        Both are included.
+        The bounds, both included.
     log
-        Whether it is searched and modelled by its logarithm.
+        Whether the input is searched and modelled by its logarithm, as suits a range of several decades.
     step
-        What equipment can be set to: only `low`, `low + step` and so on are asked for.
+        The resolution that equipment can be set to: only `low`, `low + step` and so on are run.
+
+    Examples
+    --------
+    >>> space = {"rate": mfbo.Real(1e-4, 1, log=True), "gap": mfbo.Real(1, 2, step=0.25)}
+    >>> x = mfbo.Loop(mfbo.tasks.Minimize(), space, [1], budget=10, seed=0).ask().x
+    >>> x["gap"] in (1, 1.25, 1.5, 1.75, 2)
+    True
     """
 
     low: float
@@ -162,14 +174,21 @@ class Real(Variable):
 
 @dataclass(frozen=True)
 class Integer(Variable):
-    """A whole number from `low` to `high`.
+    """An input that takes whole numbers.
 
     Parameters
     ----------
     low, high
-        Both are included.
+        The bounds, both included.
     log
-        Whether it is searched and modelled by its logarithm.
+        Whether the input is searched and modelled by its logarithm.
+
+    Examples
+    --------
+    >>> space = {"blades": mfbo.Integer(2, 6), "cells": mfbo.Integer(10, 10_000, log=True)}
+    >>> x = mfbo.Loop(mfbo.tasks.Minimize(), space, [1], budget=10, seed=0).ask().x
+    >>> type(x["blades"])
+    <class 'int'>
     """
 
     low: int
@@ -210,11 +229,26 @@ class Integer(Variable):
 
 @dataclass(frozen=True, init=False)
 class Categorical(Variable):
-    """One of several choices that have no order."""
+    """An input that takes one of several choices, which have no order.
 
-    choices: tuple[Any, ...]
+    Models see the choices one-hot encoded, so any two are equally far apart.
 
-    def __init__(self, choices: Iterable[Any]) -> None:
+    Parameters
+    ----------
+    choices
+        Distinct hashable values, which the simulator receives as they are. A space takes up to 1,000 in all.
+
+    Examples
+    --------
+    >>> space = {"material": mfbo.Categorical(["steel", "wood"]), "depth": (2, 5)}
+    >>> x = mfbo.Loop(mfbo.tasks.Minimize(), space, [1], budget=10, seed=0).ask().x
+    >>> x["material"] in ("steel", "wood")
+    True
+    """
+
+    choices: tuple[Hashable, ...]
+
+    def __init__(self, choices: Iterable[Hashable]) -> None:
         if isinstance(choices, str | set | frozenset) or not isinstance(choices, Iterable):
             raise TypeError(f"Categorical takes a list of choices, such as ['steel', 'wood'], not {choices!r}.")
         listed = tuple(choice.item() if isinstance(choice, np.generic) else choice for choice in choices)
@@ -255,7 +289,21 @@ class Categorical(Variable):
 
 @dataclass(frozen=True)
 class Fixed(Variable):
-    """A number that the simulator receives but that does not vary."""
+    """An input that the simulator receives but that never varies.
+
+    In a space, a bare number is short for it.
+
+    Parameters
+    ----------
+    value
+        The number to pass.
+
+    Examples
+    --------
+    >>> space = {"mach": mfbo.Fixed(0.7), "angle": (0, 8)}
+    >>> mfbo.Loop(mfbo.tasks.Minimize(), space, [1], budget=10, seed=0).ask().x["mach"]
+    0.7
+    """
 
     value: float
 

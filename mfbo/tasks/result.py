@@ -2,18 +2,40 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from mfbo.arrays import Array
 from mfbo.emulator import Emulator
+from mfbo.fidelities import Fidelity
 from mfbo.records import Evaluation, output_names
 from mfbo.tasks.history import charged, listed, table
 from mfbo.tasks.study import Study
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 
 class Result:
-    """A study as it stood at one moment. Later runs do not change it."""
+    """What every task's result has: the runs, their cost, and why the study ended.
+
+    It is the study as it stood at one moment, and later runs do not change it. A task of your own subclasses it, and
+    overrides `Result.answer`.
+
+    Parameters
+    ----------
+    study
+        The snapshot that it describes.
+
+    Examples
+    --------
+    >>> result = mfbo.minimize(lambda x: x[0] ** 2, [(-1, 2)], budget=3, seed=0)
+    >>> result.spent, result.stop_reason
+    (3.0, 'the budget is spent')
+    >>> result.history.columns[:4].tolist()
+    ['x0', 'y', 'run_fidelity', 'run_cost']
+    """
 
     #: Whether `answer` is quick enough to be worked out after every run.
     quick = False
@@ -28,6 +50,7 @@ class Result:
 
     @property
     def budget(self) -> float:
+        """The most that the study may spend."""
         return self.study.whole_budget or self.study.budget
 
     @property
@@ -41,7 +64,8 @@ class Result:
         return self.study.stop_reason
 
     @cached_property
-    def cost_by_fidelity(self) -> dict[Any, float]:
+    def cost_by_fidelity(self) -> dict[Fidelity, float]:
+        """What was spent at each level, cheapest first, failed runs included."""
         return self._by_fidelity(lambda evaluation: evaluation.cost, unused=0.0)
 
     def _by_fidelity(self, amount: Callable[[Evaluation], Any], unused: Any) -> dict[Any, Any]:
@@ -54,12 +78,16 @@ class Result:
 
     @cached_property
     def history(self) -> pd.DataFrame:
-        """A row per run: inputs, outputs, `run_fidelity`, `run_cost`, `run_status` and why it was run or failed."""
+        """A table with a row for each run.
+
+        Its columns are the inputs, the outputs, `run_fidelity`, `run_cost`, `run_status` ("ok" or "failed"), `run_id`,
+        `run_origin` (why it was run) and `run_reason` (why it failed); for a `Pool`, also `run_label`.
+        """
         return table(self.study, listed(self.study))
 
     @cached_property
     def emulator(self) -> Emulator:
-        """Of every output that the target has given, from every run."""
+        """An emulator of every output that the target level has given, fitted to every run."""
         at_target = [e for e in self.study.everything if e.request.level == self.study.fidelities.target and e.ok.any()]
         if not at_target:
             raise ValueError("There is no emulator yet, as no run at the target level has succeeded.")
@@ -67,22 +95,50 @@ class Result:
 
     @property
     def aims(self) -> tuple[dict[str, str], dict[str, tuple[float, float]]]:
-        """By name: "min" or "max" for each objective, and the limits of each constrained output."""
+        """By name: "min" or "max" for each objective, and the limits of each constrained output.
+
+        :meta private:
+        """
         return {}, {}
 
-    def plot(self) -> Any:
+    def plot(self) -> "Axes | Array":
+        """Draw the task's own picture.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes drawn on, or an array of them.
+        """
         raise NotImplementedError(f"{type(self).__name__} has no plot.")
 
     def headline(self) -> str:
-        """The answer so far in a few words, for the progress bar. It must be quick."""
+        """Give the answer so far in a few words, for the progress bar.
+
+        Returns
+        -------
+        str
+            Empty while there is none. It is asked for after every run, so it must be quick.
+        """
         return ""
 
-    def answer(self) -> dict[str, Any]:
-        """The answer as labelled lines, for `repr` and reports."""
+    def answer(self) -> dict[str, object]:
+        """Give the answer as it is printed and reported.
+
+        Returns
+        -------
+        dict
+            A line for each label.
+        """
         return {}
 
     def insights(self) -> dict[str, str]:
-        """What else there is to know of the answer, as labelled lines. It may take a moment."""
+        """Say what the runs show beyond the answer, which may take a moment.
+
+        Returns
+        -------
+        dict
+            A sentence for each label.
+        """
         return {}
 
     def __repr__(self) -> str:

@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 from mfbo import checks
+from mfbo.fidelities import Fidelity
 from mfbo.simulators.command import placeholders
 from mfbo.simulators.command.files import SHELLS, files_in, is_program
 from mfbo.simulators.command.outputs import OUTPUTS, as_sources, inside, read_outputs
@@ -33,7 +34,7 @@ from mfbo.simulators.external import (
     text_by_name,
 )
 from mfbo.simulators.simulator import Simulator
-from mfbo.space import Space
+from mfbo.space import PointsLike, Space
 
 INPUTS = "inputs.json"
 OPERATORS = ("|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1", "&>")
@@ -64,42 +65,55 @@ class Command(External):
         expression that the number follows or whose group holds it, or a dict of `file` and `pattern` or `key`.
     output_file
         Where to look for the outputs instead.
-    cost, noise_std
-        The output that is the run's cost, and by output, the one that is its standard error.
+    cost
+        The output that is the run's cost, for `costs="returned"`.
+    noise_std
+        By output, the one that is its standard error: `{"drag": "drag_error"}`.
     timeout
         Seconds after which the run fails, and every process that it started is ended.
     log_limit
-        The same for bytes printed.
+        Bytes printed after which the run fails.
     environment
         Variables to add to the program's environment.
-    folder, keep
-        Where the runs' folders go, and whether "all" stay or only those that "failed".
+    folder
+        Where the runs' folders go.
+    keep
+        Whether "all" of those folders stay, or only those of runs that "failed".
     here
         What relative paths are relative to; by default, the current folder.
+
+    Examples
+    --------
+    >>> script = "import sys; print('CD =', float(sys.argv[1]) ** 2 + 1 / int(sys.argv[2]))"
+    >>> solver = mfbo.Command(["{python}", "-c", script, "{twist}", "{fidelity}"], outputs={"drag": "CD"})
+    >>> solver({"twist": 2.0}, 4)
+    {'drag': 4.25}
+    >>> simulator = mfbo.Simulator(solver, fidelities=[4, 64], costs=[1, 20])
     """
 
     def __init__(
         self,
-        command: str | Sequence[Any],
+        command: str | os.PathLike | Sequence[str | float | os.PathLike],
         *,
-        templates: Mapping[str, Any] | None = None,
-        files: Sequence[Any] = (),
+        templates: Mapping[str, str | os.PathLike] | None = None,
+        files: Sequence[str | os.PathLike] = (),
         stdin: str | None = None,
-        settings: Mapping[str, Any] | None = None,
-        outputs: Any = None,
+        settings: Mapping[str, object] | None = None,
+        outputs: Sequence[str] | Mapping[str, str | Mapping[str, str]] | None = None,
         output_file: str | None = None,
         cost: str | None = None,
         noise_std: Mapping[str, str] | None = None,
         timeout: float | None = None,
         log_limit: float = 1e9,
         environment: Mapping[str, str] | None = None,
-        folder: Any = "runs",
+        folder: str | os.PathLike = "runs",
         keep: str = "all",
-        here: Any = ".",
+        here: str | os.PathLike = ".",
     ) -> None:
         super().__init__(cost, noise_std)
         self.here = _path("here", here, Path.cwd())
         self.folder = _path("folder", folder, self.here)
+        #: The command, split into the program and its arguments.
         self.arguments = _arguments(command)
         for name, given in (("templates", templates), ("settings", settings)):
             if not isinstance(given, Mapping | None):
@@ -119,6 +133,7 @@ class Command(External):
                 raise ValueError(f"files copies {source}, which holds the runs themselves. Set folder= elsewhere.")
         self.stdin = None if stdin is None else inside("stdin", stdin)
         self.settings = dict(settings or {})
+        #: :meta private:
         self.sources = as_sources(outputs)
         self.output_file = None if output_file is None else inside("output_file", output_file)
         self.timeout, self.log_limit = seconds_or_none(timeout), checks.positive("log_limit", log_limit)
@@ -224,7 +239,7 @@ class Command(External):
             )
         raise ValueError(f"The command's program {name!r} is neither on the PATH nor in {self.here}. Give its path.")
 
-    def __call__(self, x: Any, fidelity: Any = None, seed: int | None = None) -> Any:
+    def __call__(self, x: PointsLike, fidelity: Fidelity = None, seed: int | None = None) -> object:
         inputs = self._values(x, fidelity, seed)
         values = self._constants | inputs
         _refuse_shell(self.arguments, inputs)

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from mfbo import checks
+from mfbo.fidelities import Fidelity
 from mfbo.simulators.external import CURRENT, External, RunError, inputs_by_name, outage, seconds_or_none
 from mfbo.simulators.simulator import Simulator
 from mfbo.simulators.umbridge.queue import ServerBusy, queue_at
 from mfbo.simulators.umbridge.server import ReplyLost, Server, Unavailable, plain
-from mfbo.space import Categorical, Space
+from mfbo.space import Categorical, PointsLike, Space
 
 #: Seconds allowed for a question that runs no model.
 QUESTION_SECONDS = 60.0
@@ -32,8 +33,8 @@ class UMBridge(External):
     Parameters
     ----------
     url
-        Such as "http://localhost:4242". Its path and query go with each request. Proxies and redirections are not
-        followed.
+        The server's address, such as `"http://localhost:4242"`. Its path and query go with each request. Proxies and
+        redirections are not followed.
     name
         The model's name on the server.
     config
@@ -42,8 +43,10 @@ class UMBridge(External):
         The entry of `config` that gets the fidelity, with `Simulator(model, fidelities=...)`.
     outputs
         A name for each entry of the model's output vectors. By default they are y0, y1, ..., or one bare number.
-    cost, noise_std
-        The output that is the run's cost, and by output, the one that is its standard error.
+    cost
+        The output that is the run's cost, for `costs="returned"`.
+    noise_std
+        By output, the one that is its standard error: `{"drag": "drag_error"}`.
     timeout
         Seconds after which a run fails, not counting its wait behind the study's other runs.
     patience
@@ -51,6 +54,14 @@ class UMBridge(External):
     compare_levels
         Whether to stop a study whose levels answer alike, as they do when the server ignores `fidelity_key`. That
         usually takes one run at the cheapest level for each of the others.
+
+    Examples
+    --------
+    The server is first contacted when a study starts or a run is made.
+
+    >>> model = mfbo.UMBridge("http://localhost:4242", "forward", outputs=["height", "arrival"])
+    >>> mfbo.Simulator(model, fidelities=[0, 1, 2], costs=[1, 20, 400])
+    Simulator(levels=[0, 1, 2], costs=[1.0, 20.0, 400.0])
     """
 
     def __init__(
@@ -58,7 +69,7 @@ class UMBridge(External):
         url: str,
         name: str = "forward",
         *,
-        config: Mapping[str, Any] | None = None,
+        config: Mapping[str, object] | None = None,
         fidelity_key: str = "level",
         outputs: Sequence[str] | None = None,
         cost: str | None = None,
@@ -145,8 +156,7 @@ class UMBridge(External):
             self._input_sizes[fidelity] = sizes
         return sizes
 
-    def __call__(self, x: Any, fidelity: Any = None, seed: int | None = None) -> Any:
-        """Make one run, and return its outputs."""
+    def __call__(self, x: PointsLike, fidelity: Fidelity = None, seed: int | None = None) -> object:
         inputs = [float(value) for value in inputs_by_name(x).values()]
         # One lost reply may be the network, or a server that was restarted.
         for _ in range(2):

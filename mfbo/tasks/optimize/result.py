@@ -1,9 +1,9 @@
 """The answer of an optimisation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from mfbo import checks
 from mfbo.arrays import Array
 from mfbo.emulator import Emulator
 from mfbo.plots import progress
+from mfbo.space import Point
 from mfbo.tasks.history import history_rows
 from mfbo.tasks.optimize.baseline import baseline_rows, baseline_values
 from mfbo.tasks.optimize.insights import Insights
@@ -20,11 +21,25 @@ from mfbo.tasks.result import Result
 from mfbo.tasks.study import Study
 from mfbo.threads import threads_for
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+#: One objective's value; an array for several objectives; None while there is no answer.
+Objectives = float | Array | None
+
 
 class OptimizationResult(Result):
-    """`x`, `fun` and `outputs` describe the best feasible run at the target level, and are None if there is none.
+    """What `minimize` and `maximize` return: the best feasible run at the target level.
 
-    With several objectives they hold an entry for each point of the Pareto front, which `pareto` gives as a table.
+    `x`, `fun` and `outputs` describe that run, and are None if there is none. With several objectives they hold an
+    entry for each point of the Pareto front, which `pareto` gives as a table. Print the result for a summary.
+
+    Examples
+    --------
+    >>> best = mfbo.minimize(lambda x: (x["twist"] - 1) ** 2, {"twist": (-3, 3)}, x0={"twist": 2}, budget=7, seed=0)
+    >>> round(best.x["twist"]), best.baseline, round(best.improvement)
+    (1, 1.0, 1)
+    >>> ax = best.plot()
     """
 
     quick = True
@@ -51,20 +66,20 @@ class OptimizationResult(Result):
         return len(self._front[0]) > 0
 
     @property
-    def x(self) -> Any:
-        """In the form that the simulator receives."""
+    def x(self) -> Point | list[Point] | None:
+        """The best inputs, in the form that the simulator receives."""
         return self._one_or_all([self.study.space.point(row) for row in self._surrogate.runs.values[self._front[0]]])
 
     @property
-    def fun(self) -> Any:
-        """The observed value; with declared or proven noise, an estimate of its mean, which has an `interval`."""
+    def fun(self) -> Objectives:
+        """The objective at `x`: as observed, or with noise an estimate of its mean, which has an `interval`."""
         return self._objectives(self._front[1])
 
     def _objectives(self, outputs: Array) -> Any:
         count = self._surrogate.objective_count
         return self._one_or_all(outputs[:, 0].tolist() if count == 1 else outputs[:, :count])
 
-    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
+    def interval(self, level: float = 0.95) -> tuple[Objectives, Objectives]:
         """The interval for the objective's true mean at `x`. Without noise both ends are `fun`.
 
         Parameters
@@ -74,7 +89,7 @@ class OptimizationResult(Result):
 
         Returns
         -------
-        low, high
+        low, high : float or Array
             Each in the form of `fun`.
         """
         level, surrogate = checks.probability("level", level), self._surrogate
@@ -84,7 +99,18 @@ class OptimizationResult(Result):
         return self._objectives(low), self._objectives(high)
 
     def output_intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
-        """As `interval`, for one objective and each constrained output, by name."""
+        """The intervals for the true means at `x` of one objective and of each constrained output.
+
+        Parameters
+        ----------
+        level
+            The probability that each holds its mean.
+
+        Returns
+        -------
+        dict
+            `(low, high)` by name.
+        """
         surrogate = self._surrogate
         ends = np.array(surrogate.estimates.interval(checks.probability("level", level)))[:, surrogate.front[:1]]
         pairs = np.sort(ends * surrogate.signs, axis=0).reshape(2, -1).T.tolist()
@@ -98,7 +124,7 @@ class OptimizationResult(Result):
         return senses, {surrogate.names[j]: (ends[j][0], ends[j][1]) for j in surrogate.limits}
 
     @property
-    def outputs(self) -> Any:
+    def outputs(self) -> dict[str, float] | list[dict[str, float]] | None:
         """Every output of the run, by name. Objectives and constrained outputs are valued as `fun` is."""
         sources, everything, found = self._surrogate.runs.sources, self.study.everything, []
         for row, valued in zip(*self._front, strict=True):
@@ -120,7 +146,7 @@ class OptimizationResult(Result):
         )
 
     @cached_property
-    def predicted_x(self) -> Any:
+    def predicted_x(self) -> Point | None:
         """The model's recommendation, which may not have been run; None during the starting design.
 
         It is also None for a store that was loaded without its input constraints or its pool.
@@ -137,7 +163,7 @@ class OptimizationResult(Result):
 
     @cached_property
     def emulator(self) -> Emulator:
-        """Of the objectives and constrained outputs, from every run."""
+        """An emulator of the objectives and constrained outputs, fitted to every run."""
         return self._surrogate.emulator
 
     @cached_property
@@ -153,7 +179,7 @@ class OptimizationResult(Result):
         return (means[means[:, 0].argmin()], len(feasible) > 0) if len(means) else None
 
     @property
-    def baseline(self) -> Any:
+    def baseline(self) -> Objectives:
         """The objective at `x0`, or at the best of several; None without one. Several objectives give an array."""
         if self._baseline is None:
             return None
@@ -161,7 +187,7 @@ class OptimizationResult(Result):
         return values.item() if len(values) == 1 else values
 
     @property
-    def improvement(self) -> Any:
+    def improvement(self) -> Objectives:
         """How much better `fun` is than `baseline`, in the same form. It can be negative if `x0` is not feasible."""
         if self._baseline is None or not self.feasible:
             return None
@@ -215,7 +241,7 @@ class OptimizationResult(Result):
             return ""
         return f"best {self.fun:.6g}" if self._surrogate.objective_count == 1 else f"{len(self.fun)} on the front"
 
-    def answer(self) -> dict[str, Any]:
+    def answer(self) -> dict[str, object]:
         surrogate = self._surrogate
         if not self.feasible:
             tried = np.count_nonzero((surrogate.runs.levels == surrogate.target) & surrogate.runs.ok)
@@ -244,7 +270,7 @@ class OptimizationResult(Result):
     def _shown_outputs(self) -> dict[str, float]:
         return self.outputs
 
-    def plot_fit(self, axes: Any = None) -> Any:
+    def plot_fit(self, axes: "Sequence[Axes] | Array | None" = None) -> Array:
         """The outputs at `x` against the measurements of a `Misfit`, with their residuals.
 
         Parameters
@@ -259,8 +285,19 @@ class OptimizationResult(Result):
         """
         raise ValueError("plot_fit needs a Misfit among the objectives or constraints, and a feasible run.")
 
-    def plot(self, ax: Any = None) -> Any:
-        """The runs and the best value against cost; with several objectives, the front. Returns the axes."""
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the runs and the best value against cost; with several objectives, the Pareto front.
+
+        Parameters
+        ----------
+        ax
+            Where to draw. By default a figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes drawn on.
+        """
         surrogate, fidelities = self._surrogate, self.study.fidelities
         runs, count = surrogate.runs, surrogate.objective_count
         if count > 1:
