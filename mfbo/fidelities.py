@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,6 +22,8 @@ MEASURED = ("seconds", "returned")
 RUNG, MOST_STEPS = 4.0, 9
 #: The user's name for a version of the simulator: a key, a position in a list, or a setting such as a mesh size.
 Fidelity = Hashable
+#: A `Fidelity` for each level, of whatever type the user chose.
+Labels = tuple[Any, ...]
 #: The settings that a simulator takes: a list, cheapest first, or a `Real` or `Integer` range.
 FidelitiesLike = Sequence[Fidelity] | Array | Real | Integer
 #: The cost of one run: a number for each level, in a list or a dict; a function of the fidelity; "seconds", to measure
@@ -45,7 +47,7 @@ class Fidelities:
     """
 
     #: The users' names for the levels, cheapest first.
-    labels: tuple[Fidelity, ...]
+    labels: Labels
     #: One per level; None when they are only known after a run, or do not matter.
     costs: tuple[float, ...] | None = None
     #: "seconds" or "returned" when costs are only known after a run.
@@ -111,7 +113,7 @@ class Fidelities:
         if fidelity in self.labels:
             return self.labels.index(fidelity)
         if all(isinstance(label, str) for label in self.labels) and fidelity in range(-self.count, self.count):
-            return int(fidelity) % self.count
+            return int(cast(int, fidelity)) % self.count
         raise ValueError(f"fidelity={fidelity!r} is not a level. {checks.choices(fidelity, self.labels)}")
 
     def cost(self, level: float) -> float | None:

@@ -49,7 +49,9 @@ COPIES = {
 def descriptions(path: str) -> dict[str, str]:
     """Each parameter's description, on one line."""
     sections = NumpyDocString(inspect.getdoc(pkgutil.resolve_name(path)))
-    return {name: " ".join(text.split()) for name, text in described(sections, "Parameters", "Other Parameters").items()}
+    return {
+        name: " ".join(text.split()) for name, text in described(sections, "Parameters", "Other Parameters").items()
+    }
 
 
 def wanted(path: str) -> dict[str, str]:

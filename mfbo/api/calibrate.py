@@ -2,18 +2,15 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any, Unpack
-
 from os import PathLike
 
 from mfbo.acquisition.plugins import AcquisitionLike
 from mfbo.api.options import CALLER, Callback, ExecutorLike, checked_keywords, run_task
 from mfbo.data import Data
-from mfbo.formulas import ConstraintsLike, ObjectiveLike
 from mfbo.formulas.measurements import MeasurementsLike
 from mfbo.models.base import Model
 from mfbo.simulators import SimulatorLike
-from mfbo.space import InputConstraintsLike, PointsLike, SpaceLike
+from mfbo.space import SpaceLike
 from mfbo.space.copula import CorrelationsLike
 from mfbo.tasks.calibrate import Calibrate, CalibrationResult, CalibrationWarning
 
@@ -25,10 +22,10 @@ def calibrate(
     observed: MeasurementsLike | None = None,
     *,
     budget: float,
-    noise_std: Any = None,
-    noise_covariance: Any = None,
-    discrepancy: Any = None,
-    log_likelihood: Callable[[Any], float] | None = None,
+    noise_std: object = None,
+    noise_covariance: object = None,
+    discrepancy: object = None,
+    log_likelihood: Callable[..., float] | None = None,
     method: str = "auto",
     emulator: bool | None = None,
     chains: int = 8,
@@ -57,10 +54,55 @@ def calibrate(
         A `Simulator` with its levels and their costs, or a bare function of x, which is one level of cost 1.
     prior
         The unknown inputs, in a dict by name or a list: `scipy.stats` distributions, or ranges, which are uniform.
+    observed
+        The measurements, in the form of the simulator's answer: a number, a vector, or a dict with some of its outputs.
+        A DataFrame holds repeated measurements, a row for each.
+    budget
+        The most that may be spent, in the units of `costs`.
+    noise_std
+        The standard deviation of their Gaussian noise: one number, one per measurement, or a dict by output. In place
+        of a number, a `scipy.stats` distribution infers it under that prior, and None under a vague one.
+    noise_covariance
+        In place of `noise_std`, a matrix over the measurements, in their order.
+    discrepancy
+        How far the real world may lie from the simulator: a standard deviation in the forms of `noise_std`, one prior
+        for it, a covariance matrix, or a tuple of a standard deviation or prior and a correlation matrix.
+    log_likelihood
+        In place of all these, a function of one run's outputs. It may return minus infinity. Only MLDA takes it.
+    method
+        "emulator" for tens of runs at the target level, "mlda" for exact samples from hundreds or more, or "auto".
+    emulator
+        Whether an emulator is trained first and serves as MLDA's free coarsest level. By default it is when the budget
+        is too small to find the posterior without, or there is `data`.
+    chains
+        How many chains MLDA runs. That many workers can be kept busy at the target level.
+    tolerance
+        Stop early once the error of every posterior mean is below this many posterior standard deviations.
+    correlations
+        The prior's rank correlations by pair of inputs, such as {("load", "span"): 0.6}.
+    seed
+        Repeats a study. By default it is the store's, or else a fresh one.
+    data
+        Runs already made, or the path of another study's store. They are free. By default they are those that the store
+        was last given.
     model
         The emulator's model: one of `mfbo.models`, or your own.
     acquisition
         Must be None. Calibration chooses its runs by a rule of its own.
+    max_runs, max_seconds
+        Further limits: on the number of runs, and on the wall-clock time after which no run starts.
+    store
+        A file that keeps every request and result. If it holds runs of this simulator, the loop resumes with them,
+        whatever was asked before. The loop has it to itself until `run` ends or `close` is called.
+    workers
+        How many runs to make at once: on local processes, or on `executor`. One runs in the calling thread.
+    executor
+        A `concurrent.futures.Executor` or a Dask `Client`. By default all of its workers are used.
+    progress
+        Whether to show a bar; by default, on terminals and in notebooks.
+    callback
+        Called with the result so far after each run. Raising `StopIteration` ends the study, once the runs in flight
+        are in.
 
     Returns
     -------

@@ -1,18 +1,14 @@
 """Learn an emulator by choosing the runs that teach it most."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
-
 from os import PathLike
 
 from mfbo.acquisition.plugins import AcquisitionLike
-from mfbo.api.options import CALLER, Callback, ExecutorLike, checked_keywords, run_task
+from mfbo.api.options import Callback, ExecutorLike, checked_keywords, run_task
 from mfbo.data import Data
-from mfbo.formulas import ConstraintsLike, ObjectiveLike
-from mfbo.formulas.measurements import MeasurementsLike
 from mfbo.models.base import Model
 from mfbo.simulators import SimulatorLike
-from mfbo.space import InputConstraintsLike, PointsLike, SpaceLike
+from mfbo.space import InputConstraintsLike, SpaceLike
 from mfbo.space.copula import CorrelationsLike
 from mfbo.tasks.emulate import Emulate, EmulationResult
 
@@ -52,10 +48,41 @@ def emulate(
     space
         The inputs: a dict by name or a list of `(low, high)`, `Real`, `Integer` or `Categorical`; or a `Pool`. A
         `scipy.stats` distribution weights the error by its density.
+    budget
+        The most that may be spent, in the units of `costs`.
+    outputs
+        The names of those to emulate. By default, all.
+    accuracy
+        Stop once the root mean square error is below this, in the output's units; a dict by name for several outputs.
+    relative_accuracy
+        The same, as a share of each output's standard deviation over the space.
+    input_constraints
+        As for `Minimize`. No run violates them, and the error counts only where they hold.
+    correlations
+        Rank correlations by pair of inputs, such as {("load", "span"): 0.6}.
+    seed
+        Repeats a study. By default it is the store's, or else a fresh one.
+    data
+        Runs already made, or the path of another study's store. They are free. By default they are those that the store
+        was last given.
     model
         One of `mfbo.models`, or your own. By default, `Automatic`.
     acquisition
         How a run is valued: "variance" (the default), a function from a `LookAhead` to log gains, or one of emukit's.
+    max_runs, max_seconds
+        Further limits: on the number of runs, and on the wall-clock time after which no run starts.
+    store
+        A file that keeps every request and result. If it holds runs of this simulator, the loop resumes with them,
+        whatever was asked before. The loop has it to itself until `run` ends or `close` is called.
+    workers
+        How many runs to make at once: on local processes, or on `executor`. One runs in the calling thread.
+    executor
+        A `concurrent.futures.Executor` or a Dask `Client`. By default all of its workers are used.
+    progress
+        Whether to show a bar; by default, on terminals and in notebooks.
+    callback
+        Called with the result so far after each run. Raising `StopIteration` ends the study, once the runs in flight
+        are in.
 
     Returns
     -------

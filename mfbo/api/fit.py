@@ -1,7 +1,5 @@
 """Fit an emulator to runs already made."""
 
-from typing import Any
-
 from mfbo import checks
 from mfbo.data import Data
 from mfbo.emulator import Emulator

@@ -2,21 +2,17 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from os import PathLike
+from typing import TypeGuard
 
 from mfbo import checks
-from os import PathLike
-
 from mfbo.acquisition.plugins import AcquisitionLike
 from mfbo.api.options import CALLER, Callback, ExecutorLike, checked_keywords, run_task
-from mfbo.fidelities import Fidelity
 from mfbo.data import Data
-from mfbo.formulas import ConstraintsLike, ObjectiveLike
-from mfbo.formulas.measurements import MeasurementsLike
+from mfbo.fidelities import Fidelity
 from mfbo.models.base import Model
 from mfbo.simulators import SimulatorLike
-from mfbo.space import InputConstraintsLike, PointsLike, SpaceLike
-from mfbo.space import Fixed, Space
+from mfbo.space import Fixed, Space, SpaceLike
 from mfbo.space.copula import CorrelationsLike
 from mfbo.tasks.integrate import Integrate, IntegrationResult
 from mfbo.tasks.integrate.settings import ByOutput
@@ -60,11 +56,49 @@ def integrate(
     space
         The inputs, in a dict by name or a list: `scipy.stats` distributions, ranges, which are uniform, or fixed
         numbers. A stochastic simulator's may all be fixed.
+    budget
+        The most that may be spent, in the units of `costs`.
+    method
+        "auto", "quadrature", "mc", "mfmc", "mlmc" or "mlblue".
+    outputs
+        The name, or names, of the outputs to integrate. By default, all.
+    tolerance
+        Stop once the standard error is below this; a dict gives one for each output. With "mlmc" it bounds the root
+        mean squared error, and finer levels are run only as the bias needs them.
+    sampling
+        "sobol" (scrambled replicates) or "random". "auto" uses the first, and the named methods the second.
+    emulator
+        Whether cross-fitted emulators serve as control variates. "auto" uses them, and the named methods do not.
+    known_means
+        The exact means of cheap levels, by fidelity, which make them control variates. For "auto" and "mc".
+    pilot
+        The number of inputs at which every level is run to plan the rest. By default it follows from the budget.
+    correlations
+        Rank correlations by pair of inputs, such as {("load", "span"): 0.6}.
+    seed
+        Repeats a study. By default it is the store's, or else a fresh one.
+    data
+        Runs already made, or the path of another study's store. They are free. By default they are those that the store
+        was last given.
     model
         The model behind quadrature and the emulators: one of `mfbo.models`, or your own.
     acquisition
         Only with `method="quadrature"`: a function from a `LookAhead` to log gains, in place of the fall in the
         integral's variance.
+    max_runs, max_seconds
+        Further limits: on the number of runs, and on the wall-clock time after which no run starts.
+    store
+        A file that keeps every request and result. If it holds runs of this simulator, the loop resumes with them,
+        whatever was asked before. The loop has it to itself until `run` ends or `close` is called.
+    workers
+        How many runs to make at once: on local processes, or on `executor`. One runs in the calling thread.
+    executor
+        A `concurrent.futures.Executor` or a Dask `Client`. By default all of its workers are used.
+    progress
+        Whether to show a bar; by default, on terminals and in notebooks.
+    callback
+        Called with the result so far after each run. Raising `StopIteration` ends the study, once the runs in flight
+        are in.
 
     Returns
     -------
@@ -101,8 +135,7 @@ def integrate(
         pilot=pilot,
         correlations=correlations,
     )
-    fixed = getattr(simulator, "stochastic", False) and isinstance(space, Mapping) and space
-    if fixed and all(isinstance(name, str) and checks.is_number(value) for name, value in space.items()):
+    if getattr(simulator, "stochastic", False) and _is_all_fixed(space):
         space = Space({name: Fixed(value) for name, value in space.items()}, named=True)
     result: IntegrationResult = run_task(task, locals())
     if failed := sum(len(evaluation.ok) - int(evaluation.ok.sum()) for evaluation in result.study.evaluations):
@@ -117,3 +150,8 @@ def integrate(
             stacklevel=CALLER,
         )
     return result
+
+
+def _is_all_fixed(space: SpaceLike) -> TypeGuard[Mapping[str, float]]:
+    entries = space.items() if isinstance(space, Mapping) else ()
+    return bool(entries) and all(isinstance(name, str) and checks.is_number(value) for name, value in entries)

@@ -3,7 +3,6 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from mfbo.emulator import Emulator, loading
 from mfbo.loop.stored import read_store

@@ -1,14 +1,11 @@
 """Find the best inputs for a simulator."""
 
-from typing import Any, Unpack
-
 from os import PathLike
 
 from mfbo.acquisition.plugins import AcquisitionLike
-from mfbo.api.options import CALLER, Callback, ExecutorLike, checked_keywords, run_task
+from mfbo.api.options import Callback, ExecutorLike, checked_keywords, run_task
 from mfbo.data import Data
 from mfbo.formulas import ConstraintsLike, ObjectiveLike
-from mfbo.formulas.measurements import MeasurementsLike
 from mfbo.models.base import Model
 from mfbo.simulators import SimulatorLike
 from mfbo.space import InputConstraintsLike, PointsLike, SpaceLike
@@ -54,13 +51,53 @@ def minimize(
         A `Simulator` with its levels and their costs, or a bare function of x, which is one level of cost 1.
     space
         The inputs: a dict by name or a list of `(low, high)`, `Real`, `Integer` or `Categorical`; or a `Pool` of
-        candidates. The simulator gets a dict, an array or a row to match. A `scipy.stats` distribution is an
-        uncertain input, which is not chosen.
+        candidates. The simulator gets a dict, an array or a row to match. A `scipy.stats` distribution is an uncertain
+        input, which is not chosen.
+    budget
+        The most that may be spent, in the units of `costs`.
+    objective
+        An output's name, when the simulator returns a dict, or a formula of the outputs and the named inputs: text such
+        as `"drag / lift"`, a function of a dict of them, or a `Misfit`. `{"drag": "min", "lift": "max"}` asks for the
+        Pareto front of two or three.
+    constraints
+        Limits `(low, high)` on outputs or formulas at the target level, with None for an open end, such as `{"lift -
+        9.81 * mass": (0, None)}`.
+    input_constraints
+        SciPy's constraint objects, or functions of x that return True where it is allowed. No run violates them.
+    tolerance
+        Stop early once the expected improvement is below this, in the objective's units (or in hypervolume).
+    quantile
+        Where some inputs are distributions, optimise this quantile of the objective over them, and not its mean.
+    chance
+        Where some inputs are distributions, the probability with which each constraint must hold, such as 0.999.
+    correlations
+        Rank correlations between distributions, such as `{("load", "span"): 0.6}`.
+    x0
+        The design in use today, or a list of them. Each is run first, at the target, so the answer is never worse.
+    seed
+        Repeats a study. By default it is the store's, or else a fresh one.
+    data
+        Runs already made, or the path of another study's store. They are free. By default they are those that the store
+        was last given.
     model
         The surrogate: one of `mfbo.models`, or your own. The default is a Gaussian process made for optimisation.
     acquisition
-        How a run is valued: "improvement" (the default), "entropy", "knowledge", one of `mfbo.acquisition`, a
-        function from a `LookAhead` to log gains, or one of emukit's.
+        How a run is valued: "improvement" (the default), "entropy", "knowledge", one of `mfbo.acquisition`, a function
+        from a `LookAhead` to log gains, or one of emukit's.
+    max_runs, max_seconds
+        Further limits: on the number of runs, and on the wall-clock time after which no run starts.
+    store
+        A file that keeps every request and result. If it holds runs of this simulator, the loop resumes with them,
+        whatever was asked before. The loop has it to itself until `run` ends or `close` is called.
+    workers
+        How many runs to make at once: on local processes, or on `executor`. One runs in the calling thread.
+    executor
+        A `concurrent.futures.Executor` or a Dask `Client`. By default all of its workers are used.
+    progress
+        Whether to show a bar; by default, on terminals and in notebooks.
+    callback
+        Called with the result so far after each run. Raising `StopIteration` ends the study, once the runs in flight
+        are in.
 
     Returns
     -------
@@ -132,13 +169,53 @@ def maximize(
         A `Simulator` with its levels and their costs, or a bare function of x, which is one level of cost 1.
     space
         The inputs: a dict by name or a list of `(low, high)`, `Real`, `Integer` or `Categorical`; or a `Pool` of
-        candidates. The simulator gets a dict, an array or a row to match. A `scipy.stats` distribution is an
-        uncertain input, which is not chosen.
+        candidates. The simulator gets a dict, an array or a row to match. A `scipy.stats` distribution is an uncertain
+        input, which is not chosen.
+    budget
+        The most that may be spent, in the units of `costs`.
+    objective
+        An output's name, when the simulator returns a dict, or a formula of the outputs and the named inputs: text such
+        as `"drag / lift"`, a function of a dict of them, or a `Misfit`. `{"drag": "min", "lift": "max"}` asks for the
+        Pareto front of two or three.
+    constraints
+        Limits `(low, high)` on outputs or formulas at the target level, with None for an open end, such as `{"lift -
+        9.81 * mass": (0, None)}`.
+    input_constraints
+        SciPy's constraint objects, or functions of x that return True where it is allowed. No run violates them.
+    tolerance
+        Stop early once the expected improvement is below this, in the objective's units (or in hypervolume).
+    quantile
+        Where some inputs are distributions, optimise this quantile of the objective over them, and not its mean.
+    chance
+        Where some inputs are distributions, the probability with which each constraint must hold, such as 0.999.
+    correlations
+        Rank correlations between distributions, such as `{("load", "span"): 0.6}`.
+    x0
+        The design in use today, or a list of them. Each is run first, at the target, so the answer is never worse.
+    seed
+        Repeats a study. By default it is the store's, or else a fresh one.
+    data
+        Runs already made, or the path of another study's store. They are free. By default they are those that the store
+        was last given.
     model
         The surrogate: one of `mfbo.models`, or your own. The default is a Gaussian process made for optimisation.
     acquisition
-        How a run is valued: "improvement" (the default), "entropy", "knowledge", one of `mfbo.acquisition`, a
-        function from a `LookAhead` to log gains, or one of emukit's.
+        How a run is valued: "improvement" (the default), "entropy", "knowledge", one of `mfbo.acquisition`, a function
+        from a `LookAhead` to log gains, or one of emukit's.
+    max_runs, max_seconds
+        Further limits: on the number of runs, and on the wall-clock time after which no run starts.
+    store
+        A file that keeps every request and result. If it holds runs of this simulator, the loop resumes with them,
+        whatever was asked before. The loop has it to itself until `run` ends or `close` is called.
+    workers
+        How many runs to make at once: on local processes, or on `executor`. One runs in the calling thread.
+    executor
+        A `concurrent.futures.Executor` or a Dask `Client`. By default all of its workers are used.
+    progress
+        Whether to show a bar; by default, on terminals and in notebooks.
+    callback
+        Called with the result so far after each run. Raising `StopIteration` ends the study, once the runs in flight
+        are in.
 
     Returns
     -------

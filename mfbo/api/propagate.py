@@ -1,7 +1,6 @@
 """Propagate the inputs' uncertainty through an emulator."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from mfbo import checks
 from mfbo.emulator import Emulator

@@ -1,19 +1,15 @@
 """Estimate a small probability of failure."""
 
 import warnings
-from collections.abc import Mapping
-from typing import Any, Unpack
-
 from os import PathLike
 
 from mfbo.acquisition.plugins import AcquisitionLike
 from mfbo.api.options import CALLER, Callback, ExecutorLike, checked_keywords, run_task
 from mfbo.data import Data
-from mfbo.formulas import ConstraintsLike, ObjectiveLike
-from mfbo.formulas.measurements import MeasurementsLike
+from mfbo.formulas import ConstraintsLike
 from mfbo.models.base import Model
 from mfbo.simulators import SimulatorLike
-from mfbo.space import InputConstraintsLike, PointsLike, SpaceLike
+from mfbo.space import SpaceLike
 from mfbo.space.copula import CorrelationsLike
 from mfbo.tasks.reliability import Reliability, ReliabilityResult
 
@@ -51,10 +47,37 @@ def reliability(
     space
         The inputs, in a dict by name or a list: `scipy.stats` distributions, ranges, which are uniform, or fixed
         numbers.
+    constraints
+        What is safe: (low, high) for each output or formula, with None for an open end.
+    budget
+        The most that may be spent, in the units of `costs`.
+    tolerance
+        Stop once the 95% interval's half-width is below this share of the probability, such as 0.1.
+    correlations
+        Rank correlations by pair of inputs, such as {("load", "span"): 0.6}.
+    seed
+        Repeats a study. By default it is the store's, or else a fresh one.
+    data
+        Runs already made, or the path of another study's store. They are free. By default they are those that the store
+        was last given.
     model
         The surrogate: one of `mfbo.models`, or your own.
     acquisition
         None or "variance", which are the same. Other acquisitions are refused.
+    max_runs, max_seconds
+        Further limits: on the number of runs, and on the wall-clock time after which no run starts.
+    store
+        A file that keeps every request and result. If it holds runs of this simulator, the loop resumes with them,
+        whatever was asked before. The loop has it to itself until `run` ends or `close` is called.
+    workers
+        How many runs to make at once: on local processes, or on `executor`. One runs in the calling thread.
+    executor
+        A `concurrent.futures.Executor` or a Dask `Client`. By default all of its workers are used.
+    progress
+        Whether to show a bar; by default, on terminals and in notebooks.
+    callback
+        Called with the result so far after each run. Raising `StopIteration` ends the study, once the runs in flight
+        are in.
 
     Returns
     -------

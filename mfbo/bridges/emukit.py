@@ -36,18 +36,20 @@ class EmukitModel(PosteriorView):
     levels
         How many there are. By default as many as the space's information sources, or else one.
     model
-        One of `mfbo.models`. By default, `Automatic`.
+        One of `mfbo.models`, or your own. By default, `Automatic`.
     noise
         "auto" (inferred), False (none), or a standard deviation for all levels or for each.
     ordered
         False when the cheap levels are separate sources that do not refine one another.
     seed
-        The seed of each fit, or None for a fresh one.
+        The seed of the fit's random restarts, or None for a fresh one.
 
     Attributes
     ----------
     emulator : Emulator
         The fit as it now stands.
+    posterior : Posterior
+        Its posterior, on a model's features.
 
     Examples
     --------

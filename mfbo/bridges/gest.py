@@ -352,9 +352,9 @@ def _variable(variable: Any, listed: bool = False) -> Variable:
 
 
 def _task(vocs: fields.VOCS) -> tasks.Task:
-    senses = {name: SENSES.get(type(objective)) for name, objective in vocs.objectives.items()}
-    if None in senses.values():
+    if any(type(objective) not in SENSES for objective in vocs.objectives.values()):
         return tasks.Emulate()
+    senses = {name: SENSES[type(objective)] for name, objective in vocs.objectives.items()}
     return tasks.Minimize(senses, {name: _limits(constraint) for name, constraint in vocs.constraints.items()})
 
 

@@ -27,7 +27,7 @@ class MultiFidelityRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     Parameters
     ----------
     model
-        One of `mfbo.models`. By default, `Automatic`.
+        One of `mfbo.models`, or your own. By default, `Automatic`.
     fidelity_column
         The position or name of the column of X that holds each row's level, as a number. Each row is predicted at its
         own level. Keep it unchanged through a pipeline's transformers.

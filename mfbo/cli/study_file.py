@@ -131,7 +131,7 @@ def _with_priors(entry: Any) -> Any:
     if not isinstance(entry, dict):
         return entry
     if isinstance(entry.get("distribution"), str):
-        return read_distribution(entry).law
+        return read_distribution(entry).frozen
     return {key: _with_priors(part) for key, part in entry.items()}
 
 

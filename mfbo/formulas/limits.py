@@ -15,7 +15,7 @@ FormulaLike = str | Formula | Callable[..., object]
 #: What to optimise: a `FormulaLike`, or for a Pareto front a dict of them, each with "min" or "max".
 ObjectiveLike = FormulaLike | Mapping[Any, str] | Sequence[FormulaLike] | None
 #: For each `FormulaLike`, its limits `(low, high)`, with None for an open end.
-ConstraintsLike = Mapping[Any, Sequence[float | None]] | None
+ConstraintsLike = Mapping[Any, tuple[float | None, float | None]] | None
 
 
 def term_of(key: Any, role: str, label: str) -> str | Formula:

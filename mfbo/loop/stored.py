@@ -156,7 +156,7 @@ def _revived(described: Any) -> Any:
         return described
     if isinstance(described.get("kind"), str):
         variable = variable_from_description(described)
-        return getattr(variable, "law", variable)
+        return getattr(variable, "frozen", variable)
     if list(described) == ["rows"]:
         return pd.DataFrame(described["rows"])
     return {name: _revived(entry) for name, entry in described.items()}

@@ -34,12 +34,12 @@ class NormalScores(Distribution):
     """A continuous input that models see as if it were normal, which tames its tails and makes kernel means exact."""
 
     def features(self, values: Array) -> Array:
-        return 0.5 + SPREAD * special.ndtri(np.clip(self.law.cdf(values), 1e-15, 1 - 1e-15))[:, None]
+        return 0.5 + SPREAD * special.ndtri(np.clip(self.frozen.cdf(values), 1e-15, 1 - 1e-15))[:, None]
 
 
 def _family(variable: Variable) -> str | None:
-    if isinstance(variable, Distribution) and hasattr(variable.law.dist, "pdf"):
-        return "norm" if isinstance(variable, NormalScores) else variable.law.dist.name
+    if isinstance(variable, Distribution) and hasattr(variable.frozen.dist, "pdf"):
+        return "norm" if isinstance(variable, NormalScores) else variable.frozen.dist.name
     return "uniform" if isinstance(variable, Real) and not variable.step else None
 
 
@@ -48,7 +48,7 @@ def with_normal_scores(space: Space) -> Space:
     if all(_family(variable) in ("uniform", "norm", None) for variable in space.variables):
         return space
     variables = [
-        NormalScores(v.law) if isinstance(v, Distribution) and _family(v) not in ("uniform", "norm", None) else v
+        NormalScores(v.frozen) if isinstance(v, Distribution) and _family(v) not in ("uniform", "norm", None) else v
         for v in space.variables
     ]
     named = dict(zip(space.names, variables, strict=True))
@@ -110,7 +110,7 @@ def _marginal(variable: Variable) -> Marginal | None:
         if not high - low < MOST_ATOMS:
             return None
         values = np.arange(low, high + 0.5)
-        masses = variable.law.pmf(values)
+        masses = variable.frozen.pmf(values)
         return Atoms(variable.features(values), masses) if abs(masses.sum() - 1) < 1e-12 else None
     if variable.size > MOST_ATOMS:
         return None

@@ -28,7 +28,7 @@ def quantiles(variable: Variable, z: Array) -> Array:
     values = variable.from_unit(special.ndtr(z))
     if isinstance(variable, Distribution) and np.isinf(variable.size) and (far := np.abs(z) > TAIL).any():
         tail = special.ndtr(-np.minimum(np.abs(z[far]), 37))
-        further = np.where(z[far] > 0, variable.law.isf(tail), variable.law.ppf(tail))
+        further = np.where(z[far] > 0, variable.frozen.isf(tail), variable.frozen.ppf(tail))
         values[far] = np.where(np.isfinite(further), further, values[far])
     return values
 
@@ -106,7 +106,7 @@ class Copula:
         if name not in space.names:
             raise ValueError(f"correlations names {name!r}, which is not an input. {checks.choices(name, space.names)}")
         variable = space.variables[space.names.index(name)]
-        if np.isfinite(variable.size) or (isinstance(variable, Distribution) and hasattr(variable.law.dist, "pmf")):
+        if np.isfinite(variable.size) or (isinstance(variable, Distribution) and hasattr(variable.frozen.dist, "pmf")):
             raise ValueError(
                 f"correlations names {name!r}, which is not continuous, so its ranks would be tied. "
                 "Give it a continuous distribution, and round it in the simulator."

@@ -18,7 +18,7 @@ def sketch_distributions(space: Space) -> dict[str, dict[str, list[float]]]:
     """By input, what tells apart the distributions that a name and parameters do not define, such as histograms."""
     sketches = {}
     for name, variable in zip(space.names, space.variables, strict=True):
-        if isinstance(variable, Distribution) and not _is_scipys(variable.law.dist):
+        if isinstance(variable, Distribution) and not _is_scipys(variable.frozen.dist):
             quantiles = variable.from_unit(PROBABILITIES)
             # A discrete one may have other masses at the same quantiles.
             sketches[name] = {"quantiles": quantiles.tolist(), "below": variable.to_unit(quantiles).tolist()}

@@ -262,7 +262,7 @@ class Space:
         if self._box is not None:
             return dict(zip(self.names, values.tolist(), strict=False)) if self.named else values.copy()
         points = self.points(values[None])
-        return {name: column.tolist()[0] for name, column in points.items()} if self.named else points[0]
+        return {name: column.tolist()[0] for name, column in points.items()} if isinstance(points, dict) else points[0]
 
     def parse(self, x: PointsLike) -> Array:
         """Encode points that a user wrote.

@@ -338,9 +338,9 @@ class Fixed(Variable):
 
 @dataclass(frozen=True)
 class Distribution(Variable):
-    """An input that follows `law`, a frozen `scipy.stats` distribution."""
+    """An input that follows a frozen `scipy.stats` distribution."""
 
-    law: Any
+    frozen: Any
 
     def __post_init__(self) -> None:
         if not np.isfinite(self.bulk).all() or self.bulk[0] >= self.bulk[1]:
@@ -349,33 +349,33 @@ class Distribution(Variable):
     @cached_property
     def bulk(self) -> tuple[float, float]:
         """The range that features span: the support, with an endless side cut at its last 1%."""
-        ends = np.array(self.law.support(), dtype=float)
-        low, high = np.where(np.isfinite(ends), ends, self.law.ppf([0.01, 0.99]))
+        ends = np.array(self.frozen.support(), dtype=float)
+        low, high = np.where(np.isfinite(ends), ends, self.frozen.ppf([0.01, 0.99]))
         return float(low), float(high)
 
     @property
     def size(self) -> float:
-        return float(np.ptp(self.law.support()) + 1) if hasattr(self.law.dist, "pmf") else np.inf
+        return float(np.ptp(self.frozen.support()) + 1) if hasattr(self.frozen.dist, "pmf") else np.inf
 
     def from_unit(self, unit: Array) -> Array:
-        return self.law.ppf(np.clip(unit, 1e-15, 1 - 1e-15))
+        return self.frozen.ppf(np.clip(unit, 1e-15, 1 - 1e-15))
 
     def to_unit(self, values: Array) -> Array:
-        return self.law.cdf(values) - (self.law.pmf(values) / 2 if hasattr(self.law.dist, "pmf") else 0)
+        return self.frozen.cdf(values) - (self.frozen.pmf(values) / 2 if hasattr(self.frozen.dist, "pmf") else 0)
 
     def features(self, values: Array) -> Array:
         return (values[:, None] - self.bulk[0]) / (self.bulk[1] - self.bulk[0])
 
     def contains(self, values: Array) -> Array:
-        low, high = self.law.support()
+        low, high = self.frozen.support()
         return (values >= low) & (values <= high)
 
     def describe(self) -> dict[str, Any]:
         return {
             "kind": "distribution",
-            "name": self.law.dist.name,
-            "args": [np.asarray(argument).tolist() for argument in self.law.args],
-            "keywords": {key: np.asarray(value).tolist() for key, value in self.law.kwds.items()},
+            "name": self.frozen.dist.name,
+            "args": [np.asarray(argument).tolist() for argument in self.frozen.args],
+            "keywords": {key: np.asarray(value).tolist() for key, value in self.frozen.kwds.items()},
         }
 
 

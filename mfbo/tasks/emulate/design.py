@@ -68,8 +68,8 @@ def _in_bulk(space: Space, values: Array) -> Array:
     inside = np.ones(len(values), bool)
     for j, variable in enumerate(space.variables):
         if isinstance(variable, Distribution):
-            ends = np.array(variable.law.support())
-            low, high = np.where(np.isfinite(ends), ends, variable.law.ppf([TAIL, 1 - TAIL]))
+            ends = np.array(variable.frozen.support())
+            low, high = np.where(np.isfinite(ends), ends, variable.frozen.ppf([TAIL, 1 - TAIL]))
             inside &= (values[:, j] >= low) & (values[:, j] <= high)
     return inside
 

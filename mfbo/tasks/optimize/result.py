@@ -126,13 +126,16 @@ class OptimizationResult(Result):
     @property
     def outputs(self) -> dict[str, float] | list[dict[str, float]] | None:
         """Every output of the run, by name. Objectives and constrained outputs are valued as `fun` is."""
+        return self._one_or_all(self._front_outputs())
+
+    def _front_outputs(self) -> list[dict[str, float]]:
         sources, everything, found = self._surrogate.runs.sources, self.study.everything, []
         for row, valued in zip(*self._front, strict=True):
             evaluation = everything[sources[row]]
             observed = evaluation.outputs[row - np.searchsorted(sources, sources[row])]
             named = {} if len(observed) == 1 else dict(zip(evaluation.names, observed.tolist(), strict=True))
             found.append(named | dict(zip(self._surrogate.names, valued.tolist(), strict=True)))
-        return self._one_or_all(found)
+        return found
 
     @cached_property
     def pareto(self) -> pd.DataFrame:
@@ -189,18 +192,18 @@ class OptimizationResult(Result):
     @property
     def improvement(self) -> Objectives:
         """How much better `fun` is than `baseline`, in the same form. It can be negative if `x0` is not feasible."""
-        if self._baseline is None or not self.feasible:
+        baseline, fun, signs = self.baseline, self.fun, self._surrogate.goal.signs
+        if baseline is None or fun is None:
             return None
-        signs = self._surrogate.goal.signs
-        return (self.baseline - self.fun) * (signs.item() if len(signs) == 1 else signs) + 0.0
+        return (baseline - fun) * (signs.item() if len(signs) == 1 else signs) + 0.0
 
     def _against_baseline(self) -> dict[str, str]:
         if self.improvement is None or self._baseline is None:
             return {}
         gain, remark = self.improvement, "" if self._baseline[1] else " but is not feasible"
-        if self._surrogate.objective_count > 1:
+        if isinstance(gain, np.ndarray):
             beating = np.count_nonzero((gain >= 0).all(axis=1) & (gain > 0).any(axis=1))
-            return {"against x0": f"{beating} points beat x0, which gives {_rounded(self.baseline.tolist())}{remark}"}
+            return {"against x0": f"{beating} points beat x0, which gives {_rounded(self.baseline)}{remark}"}
         if remark:
             return {"against x0": f"x0 gives {self.baseline:.6g}{remark}"}
         share = f" ({abs(gain / self.baseline):.1%})" if self.baseline else ""
@@ -237,9 +240,9 @@ class OptimizationResult(Result):
             return self._insights.in_words()
 
     def headline(self) -> str:
-        if not self.feasible:
+        if (fun := self.fun) is None:
             return ""
-        return f"best {self.fun:.6g}" if self._surrogate.objective_count == 1 else f"{len(self.fun)} on the front"
+        return f"{len(fun)} on the front" if isinstance(fun, np.ndarray) else f"best {fun:.6g}"
 
     def answer(self) -> dict[str, object]:
         surrogate = self._surrogate
@@ -250,7 +253,7 @@ class OptimizationResult(Result):
                 if tried
                 else "None: no run at the target level has succeeded"
             }
-        if surrogate.objective_count > 1:
+        if isinstance(self.fun, np.ndarray):
             ranges = zip(surrogate.names, self.fun.min(axis=0), self.fun.max(axis=0), strict=False)
             return {
                 "pareto": f"{len(self.fun)} points",
@@ -268,7 +271,7 @@ class OptimizationResult(Result):
         return lines | ({"outputs": _rounded(shown)} if len(shown := self._shown_outputs()) > 1 else {})
 
     def _shown_outputs(self) -> dict[str, float]:
-        return self.outputs
+        return self._front_outputs()[0]
 
     def plot_fit(self, axes: "Sequence[Axes] | Array | None" = None) -> Array:
         """The outputs at `x` against the measurements of a `Misfit`, with their residuals.
