@@ -171,7 +171,7 @@ def input_constraints(text: Any, space: Space) -> list[Any]:
     tree = parse(text)
     if not isinstance(tree, ast.Compare | ast.BoolOp) and not isinstance(getattr(tree, "op", None), ast.Not):
         raise ValueError(f'{text!r} compares nothing. Write it like "a + b <= 3".')
-    example = space.point(space.from_unit(np.full((1, space.dim), 0.5))[0])
+    example = dict(space.point(space.from_unit(np.full((1, space.dim), 0.5))[0]))
     formula = compiled_of(tree, space.names, example)
     used = check_choices_in(tree, space)
     if not isinstance(tree, ast.Compare) or used or any(type(sign) not in LIMITS for sign in tree.ops):

@@ -109,7 +109,7 @@ class InputConstraints:
             table = self.space.frame
             return (table.iloc[int(row[-1])] if row[-1] >= 0 else Space.point(self.space, row) for row in values)
         points = self.space.points(values)
-        if not self.space.named:
+        if not isinstance(points, dict):
             return points
         return (dict(zip(points, row, strict=True)) for row in zip(*(c.tolist() for c in points.values()), strict=True))
 

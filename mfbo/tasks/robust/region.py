@@ -20,7 +20,9 @@ class SplitRegion(Region):
     def __init__(self, space: Space, constraints: Any, correlations: Correlations, reach: float) -> None:
         super().__init__(space, constraints)
         variables = dict(zip(space.names, space.variables, strict=True))
-        medians = {name: Fixed(float(v.frozen.median())) for name, v in variables.items() if isinstance(v, Distribution)}
+        medians = {
+            name: Fixed(float(v.frozen.median())) for name, v in variables.items() if isinstance(v, Distribution)
+        }
         chosen = {name: variable for name, variable in variables.items() if name not in medians}
         if not any(variable.size > 1 for variable in chosen.values()):
             raise ValueError(
