@@ -10,4 +10,5 @@ from .optimize import Maximize as Maximize
 from .optimize import Minimize as Minimize
 from .reliability import Reliability as Reliability
 from .result import Result as Result
+from .sequential import SequentialDesign as SequentialDesign
 from .study import Study as Study
