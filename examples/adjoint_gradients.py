@@ -1,8 +1,14 @@
-"""Place heaters along a rod so that it follows a wanted temperature, with and without an adjoint solver's gradients.
+"""
+Use an adjoint solver's gradients
+=================================
+
+Place four heaters along a rod so that it follows a wanted temperature, with and without gradients.
 
 The levels are a coarse mesh and a fine one. The gradient with respect to all four positions takes one more solve.
+Return it in an `Outcome`, and the model becomes gradient-enhanced co-kriging, which learns more from each run.
 """
 
+import matplotlib.pyplot as plt
 import numpy as np
 from scipy.linalg import solve_banded
 
@@ -31,7 +37,13 @@ def without_gradient(positions, cells):
 
 
 space = [(0.1, 0.5), (0.3, 0.7), (0.5, 0.8), (0.6, 0.95)]
-for function in (without_gradient, misfit):
+functions = {"Values alone": without_gradient, "With gradients": misfit}
+axes = plt.subplots(1, 2, figsize=(10, 4), sharey=True, layout="constrained")[1]
+for ax, (title, function) in zip(axes, functions.items(), strict=True):
     simulator = mfbo.Simulator(function, fidelities=[20, 400], costs=[1, 5])
-    best = mfbo.minimize(simulator, space, budget=25, seed=0)
-    print(f"{function.__name__}: {best.fun:.5f} at {best.x.round(3)}")
+    best = mfbo.minimize(simulator, space, budget=50, seed=0)
+    print(f"{title}: {best.fun:.5f} at {best.x.round(3)}")
+    best.plot(ax=ax).set(title=title, ylabel="mean squared misfit")
+axes[0].set_yscale("log")
+axes[0].autoscale()
+plt.show()

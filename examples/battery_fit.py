@@ -1,14 +1,22 @@
-"""Fit three properties of a lithium-ion cell to the voltage measured in a pulse and the rest after it.
+"""
+Fit a battery model to measurements
+===================================
+
+Fit three properties of a lithium-ion cell to the voltage measured in a pulse and the rest after it.
+
+The simulator returns the whole voltage curve, and `Misfit` compares it with the measurements. So mfbo models the curve,
+which takes far fewer runs than modelling the sum of squares would.
 
 The levels are PyBaMM's single-particle model with electrolyte and its Doyle-Fuller-Newman model. The costs of 1 and 10
-are assigned. The measurements are made up: the dear model's voltage, with a millivolt of noise. Needs `pip install
-pybamm`.
+are assigned. The measurements are made up: the expensive model's voltage, with a millivolt of noise. Needs
+``pip install pybamm``.
 """
 
 import argparse
 import os
 from functools import cache
 
+import matplotlib.pyplot as plt
 import numpy as np
 
 import mfbo
@@ -55,4 +63,5 @@ if __name__ == "__main__":
     fitted = mfbo.minimize(simulator, SPACE, objective=mfbo.Misfit({"millivolts": measured}), budget=budget, seed=0)
     print(fitted)
     print("The measurements were made with", truth)
-    fitted.plot_fit()[0].figure.savefig("battery_fit.png")
+    fitted.plot_fit()
+    plt.show()

@@ -1,15 +1,19 @@
-"""Find the best row of a table of candidates whose cheap and expensive values are both known, and count the cost.
+"""
+Screen a table of candidates
+============================
 
-Try it on the 608 porous materials of Gantzler, Deshwal, Doppa and Simon (Digital Discovery, 2023), whose table is
-published in the repository Atinary-technologies/chem-MFBO:
+Find the best row of a table, such as a library of materials, while paying for few of its values.
+
+The space is a `Pool`. Here every row's cheap and expensive values are already known, so the answer can be checked.
+Without a path the table is made up. Try it on the 608 porous materials of Gantzler, Deshwal, Doppa and Simon (Digital
+Discovery, 2023), whose table is published in the repository Atinary-technologies/chem-MFBO::
 
     python examples/candidates.py cofs.csv --labels cof --cheap-cost 0.072
-
-Without a path it makes up a table.
 """
 
 import argparse
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
@@ -42,3 +46,12 @@ if __name__ == "__main__":
     print(best)
     rank = table[arguments.levels[1]].rank(ascending=arguments.minimize, method="min")[best.x.name]
     print(f"That row ranks {rank:.0f} of {len(table)}.", *table.loc[best.x.name, arguments.labels])
+
+    ax = plt.subplots(layout="constrained")[1]
+    ax.scatter(*table[arguments.levels].to_numpy().T, s=8, color="0.75", label="never run")
+    for level, size in zip(arguments.levels, (20, 50), strict=True):
+        rows = table.loc[best.history.query("run_fidelity == @level")["run_label"]]
+        ax.scatter(*rows[arguments.levels].to_numpy().T, s=size, label=f"run at {level}")
+    ax.set(xlabel=f"cheap value ({arguments.levels[0]})", ylabel=f"expensive value ({arguments.levels[1]})")
+    ax.legend()
+    plt.show()

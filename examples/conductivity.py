@@ -1,11 +1,17 @@
-"""Infer a plate's conductivity field from 25 thermometers, with scikit-fem on three meshes.
+"""
+Infer a conductivity field
+==========================
+
+Find the posterior of a plate's conductivity from 25 thermometers, with scikit-fem on three meshes.
 
 The plate is heated evenly and held at zero on its left and right edges: -div(k grad u) = 10. The logarithm of k is
-a sum of six cosine modes, whose coefficients are the unknowns. Pass --quick for a small budget.
+a sum of six cosine modes, whose coefficients are the unknowns. With tens of fine solves, `calibrate` samples an
+emulator; with thousands, it samples exactly by multilevel delayed acceptance. Needs ``pip install scikit-fem``.
 """
 
 import sys
 
+import matplotlib.pyplot as plt
 import numpy as np
 import skfem
 from scipy import linalg, stats
@@ -61,28 +67,24 @@ def build():
 
 
 def main(quick):
-    import matplotlib.pyplot as plt
-
     simulator, readings = build()
     # Tens of fine solves call for an emulator; thousands buy exact samples.
     for budget in (12,) if quick else (30, 2000):
         posterior = mfbo.calibrate(simulator, PRIOR, readings, noise_std=NOISE, budget=budget, seed=0)
         print(posterior, end="\n\n")
     print(posterior.summary().assign(truth=TRUTH).round(3))
-    if quick:
-        return
-    posterior.plot(truth=TRUTH)[0, 0].figure.savefig("conductivity_posterior.png")
-    posterior.plot_predictions().figure.savefig("conductivity_readings.png")
 
     grid = modes(np.array(np.meshgrid(*[np.linspace(0, 1, 40)] * 2)).reshape(2, -1))
     fields = np.exp(posterior.samples.to_numpy() @ grid.T)
-    panels = {"true conductivity": np.exp(grid @ TRUTH), "posterior mean": fields.mean(0), "its sd": fields.std(0)}
+    panels = {"true field": np.exp(grid @ TRUTH), "posterior mean": fields.mean(0), "posterior sd": fields.std(0)}
     figure, axes = plt.subplots(1, 3, figsize=(11, 3.2), layout="constrained")
     for ax, (title, field) in zip(axes, panels.items(), strict=True):
         figure.colorbar(ax.imshow(field.reshape(40, 40), origin="lower", extent=(0, 1, 0, 1)))
         ax.plot(*SENSORS, "w.")
         ax.set_title(title)
-    figure.savefig("conductivity_field.png")
+    posterior.plot(truth=TRUTH)
+    posterior.plot_predictions()
+    plt.show()
 
 
 if __name__ == "__main__":

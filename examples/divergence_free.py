@@ -1,6 +1,11 @@
-"""Learn an incompressible flow from 50 measurements, with and without knowing that it has no sources.
+"""
+Learn an incompressible flow
+============================
 
-The field is that of Jidling, Wahlström, Wills and Schön (2017). The picture is saved as divergence_free.png.
+Fit a flow to 50 measurements, with and without knowing that it has no sources.
+
+`DivergenceFree` builds that law into the kernel, so the mean and every sample obey it exactly, and each component of
+the velocity informs the other. The field is that of Jidling, Wahlström, Wills and Schön (2017).
 """
 
 import matplotlib.pyplot as plt
@@ -18,12 +23,12 @@ rng = np.random.default_rng(0)
 measured, elsewhere = rng.uniform(0, 4, (50, 2)), rng.uniform(0, 4, (400, 2))
 data = mfbo.Data.from_arrays([measured], [velocity(measured)], inputs=["x", "y"], outputs=["u", "v"])
 
-figure, axes = plt.subplots(1, 2, figsize=(12, 5), layout="constrained")
+_, axes = plt.subplots(1, 2, figsize=(12, 5), layout="constrained")
 for ax, model in zip(axes, [mfbo.models.CoKriging(), mfbo.models.DivergenceFree()], strict=True):
     emulator = mfbo.fit(data, model)
     error = np.sqrt(np.mean((emulator.predict(elsewhere).mean - velocity(elsewhere)) ** 2))
     slopes = emulator.predict_gradient(elsewhere).mean
     divergence = np.abs(slopes[:, 0, 0] + slopes[:, 1, 1]).max()
     print(f"{model}: error {error:.2f}, largest divergence {divergence:.1e}")
-    emulator.plot_field(ax=ax).set_title(str(model), loc="left")
-figure.savefig("divergence_free.png")
+    emulator.plot_field(ax=ax).set_title(type(model).__name__, loc="left")
+plt.show()

@@ -1,5 +1,14 @@
-"""Minimise Forrester's function with a version ten times cheaper, whose own minimum is in the wrong place."""
+"""
+A first optimisation
+====================
 
+Minimise Forrester's function with the help of a version that is ten times cheaper.
+
+The cheap version has its own minimum in the wrong place, so optimising it alone would mislead. mfbo learns how the two
+differ. The first picture is its model of both, with 95% intervals, and the second shows each run against the cost.
+"""
+
+import matplotlib.pyplot as plt
 import numpy as np
 
 import mfbo
@@ -15,8 +24,8 @@ def rough(x):
 
 if __name__ == "__main__":
     simulator = mfbo.Simulator({"rough": rough, "exact": exact}, costs=[1, 10])
-    best = mfbo.minimize(simulator, [(0, 1)], budget=100, seed=0)
+    best = mfbo.minimize(simulator, [(0, 1)], budget=80, seed=0)
     print(best)
-    best.plot().figure.savefig("forrester_progress.png")
-    best.emulator.plot().figure.savefig("forrester_levels.png")
-    print("Wrote forrester_progress.png and forrester_levels.png")
+    best.emulator.plot()
+    best.plot()
+    plt.show()

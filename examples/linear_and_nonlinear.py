@@ -1,6 +1,11 @@
-"""Co-kriging recovers the Forrester pair and fails on the squared sine, which NARGP recovers.
+"""
+Linear and non-linear links between levels
+==========================================
 
-The default model is told neither, and finds the right one for each. Writes linear_and_nonlinear.png.
+Co-kriging recovers the Forrester pair and fails on the squared sine, which NARGP recovers.
+
+Co-kriging takes the target for a multiple of the cheap level plus a smooth correction. NARGP lets it be any smooth
+function of the cheap level and the inputs. The default model is told neither, and finds the right one for each.
 """
 
 import matplotlib.pyplot as plt
@@ -32,10 +37,10 @@ problems = {
 }
 models = {"Co-kriging": mfbo.models.CoKriging("rbf"), "NARGP": mfbo.models.NARGP(), "Default": None}
 
-figure, rows = plt.subplots(2, 4, figsize=(16, 7), layout="constrained")
+_, rows = plt.subplots(2, 4, figsize=(14, 6.5), layout="constrained")
 for (link, *panels), (problem, (cheap, target, x_cheap, x_target)) in zip(rows, problems.items(), strict=True):
     link.plot(cheap(grid), target(grid), color="black", linewidth=1)
-    link.set(title=f"{problem}: one level against the other", xlabel="cheap level", ylabel="target")
+    link.set(title=f"{problem}", xlabel="cheap level", ylabel="target")
     data = mfbo.Data.from_arrays([x_cheap, x_target], [cheap(x_cheap), target(x_target)], levels=["cheap", "target"])
     for axes, (name, model) in zip(panels, models.items(), strict=True):
         emulator = mfbo.fit(data, model)
@@ -49,4 +54,4 @@ for (link, *panels), (problem, (cheap, target, x_cheap, x_target)) in zip(rows, 
         axes.plot(x_target, target(x_target), "ko", label="target runs")
         axes.set(title=f"{name}: error {error:.1%}", xlabel="x")
 rows[0, 1].legend()
-figure.savefig("linear_and_nonlinear.png", dpi=100)
+plt.show()

@@ -1,12 +1,17 @@
-"""A composite Gaussian process of the winning pace in the men's Olympic marathon.
+"""
+A deep Gaussian process of marathon times
+=========================================
 
-    python marathon.py olympic_marathon_men.csv
-
-The file has a header, then a year and a pace in minutes per kilometre on each row. Neil Lawrence collated the times, in
-the GitHub repository lawrennd/datasets_mirror. Without a file, made-up races of the same kind are used.
+Fit the winning pace in the men's Olympic marathon, where the noise changes with the output.
 
 Early races scatter widely and recent ones hardly at all. A plain Gaussian process has one noise for all of them. The
-composite puts its noise in a hidden layer, and the layer above stretches that noise only where the pace is slow.
+composite of two, `DeepGP`, puts its noise in a hidden layer, and the layer above stretches that noise only where the
+pace is slow.
+
+Without a file, made-up races of the same kind are used. Neil Lawrence collated the real times, in the GitHub repository
+lawrennd/datasets_mirror. The file has a header, then a year and a pace in minutes per kilometre on each row::
+
+    python examples/marathon.py olympic_marathon_men.csv --out plots
 """
 
 import argparse
@@ -23,8 +28,8 @@ from mfbo.models.deep import Layers
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("csv", nargs="?", type=Path)
-parser.add_argument("--out", type=Path, default=Path("marathon"), help="the folder for the plots")
-parser.add_argument("--quick", action="store_true", help="a short search and coarse plots")
+parser.add_argument("--out", type=Path, help="a folder to save the plots in, instead of showing them")
+parser.add_argument("--quick", action="store_true", help="a short search")
 arguments = parser.parse_args()
 
 if arguments.csv:
@@ -67,9 +72,11 @@ ax.plot(grid, composite.sample(grid, 10, seed=0).T, linewidth=1)
 ax.plot(years, paces, "k.")
 ax.set(title="Draws from the composite", xlabel="year", ylabel="pace (min/km)")
 
-arguments.out.mkdir(parents=True, exist_ok=True)
-for name, figure in figures.items():
-    figure.savefig(arguments.out / f"{name}.png", dpi=40 if arguments.quick else 120)
 (low,), (high,) = layers.run_interval([years.max() + 4], 0.95)
 print(f"From {len(years)} races, the pace in {years.max() + 4:.0f} should lie between {low:.2f} and {high:.2f} min/km.")
-print(f"The plots are in {arguments.out}.")
+if arguments.out:
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    for name, figure in figures.items():
+        figure.savefig(arguments.out / f"{name}.png", dpi=120)
+else:
+    plt.show()

@@ -1,8 +1,12 @@
-"""What poor estimates of the correlations cost multi-fidelity Monte Carlo.
+"""
+How large a pilot sample?
+=========================
 
-A small pilot misjudges the levels, and a large one eats the budget. The curves show the root mean squared error over
-that of the best allocation, which knows the covariance for nothing: with the pilot's counts and coefficients taken at
-face value, and by `integrate`, which hedges the counts and learns the coefficients from all runs by cross-fitting.
+Measure what poor estimates of the correlations cost multi-fidelity Monte Carlo.
+
+A small pilot sample misjudges the levels, and a large one eats the budget. The curves show the root mean squared error
+over that of the best allocation, which knows the covariance for nothing. Two take the pilot's estimates at face value.
+The third is `integrate`, which allows for their error, and learns its coefficients from all the runs.
 """
 
 import argparse
@@ -30,7 +34,7 @@ def face_value_variance(size, rng):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=200)
-    parser.add_argument("--quick", action="store_const", const=3, dest="repeats")
+    parser.add_argument("--quick", action="store_const", const=40, dest="repeats")
     repeats, rng, rows = parser.parse_args().repeats, np.random.default_rng(0), {}
     best = allocate(COVARIANCE, COSTS, BUDGET, "mfmc", least=0).variance
     for size in (3, 5, 10, 20, 50, 100):
@@ -47,7 +51,8 @@ def main():
     table = pd.DataFrame(rows).T.rename_axis("pilot size")
     print(table.round(2).to_string())
     table.plot(marker="o", logx=True, ylabel="error over the best allocation's", figsize=(6.4, 4.2))
-    plt.savefig("pilot_sizes.png", dpi=120, bbox_inches="tight")
+    plt.tight_layout()
+    plt.show()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,11 @@
-"""The temperature of a heated plate, from its edges and Poisson's equation alone.
+"""
+Solve Poisson's equation from data
+==================================
 
-No run lies inside the plate: the model is told the heat source at 64 points. The picture is saved as poisson.png.
+Find the temperature of a heated plate from its edges and the equation alone.
+
+No run lies inside the plate. `OperatorObserved` is told the heat source at 64 points, which are observations of the
+temperature's Laplacian, and the posterior is a solution with error bars.
 """
 
 import matplotlib.pyplot as plt
@@ -41,4 +46,4 @@ for ax, (title, values) in zip(axes, panels.items(), strict=True):
     ax.scatter(*inside.T, color="black", marker="+", label="source known")
     ax.set(title=title, aspect="equal")
 figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
-figure.savefig("poisson.png")
+plt.show()

@@ -1,7 +1,14 @@
-"""Size a plate so that it is light and rarely sags too far, then measure how rarely, from the same runs.
+"""
+Design a plate under uncertainty
+================================
+
+Size a plate so that it is light and rarely sags too far, then measure how rarely, from the same runs.
+
+The load, where it bears and the steel's stiffness are uncertain. `minimize` finds the lightest design that is safe 999
+times in 1,000, `propagate` says which uncertainty matters, and `reliability` adds the tolerances of manufacture.
 
 The solver is scikit-fem's Morley element for a simply supported steel plate with a thicker middle, on a coarse and a
-fine mesh. Their costs are assigned by their numbers of elements. Needs `pip install scikit-fem`.
+fine mesh. Their costs are assigned by their numbers of elements. Needs ``pip install scikit-fem``.
 """
 
 import argparse
@@ -9,6 +16,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import skfem
 from scipy import stats
@@ -64,7 +72,11 @@ def main(quick, folder):
     print(mfbo.propagate(best.emulator, design).sobol_indices().loc[list(UNCERTAIN), ["first", "total"]].round(2))
     # As built, each thickness scatters too. That is a new question, for which the earlier runs still count.
     as_built = {name: stats.norm(value, 0.15) for name, value in design.items()} | UNCERTAIN
-    print(mfbo.reliability(simulator, as_built, constraints=safe, data=store, budget=20 if quick else 80, seed=0))
+    risk = mfbo.reliability(simulator, as_built, constraints=safe, data=store, budget=20 if quick else 80, seed=0)
+    print(risk)
+    best.plot()
+    risk.plot()
+    plt.show()
 
 
 if __name__ == "__main__":

@@ -1,7 +1,12 @@
-"""Estimate a mean from ten expensive runs, many times over: by Monte Carlo, by a Gaussian process, and by both.
+"""
+A mean from ten expensive runs
+==============================
+
+Estimate a mean many times over: by Monte Carlo, by Bayesian quadrature, and by both together.
 
 The Gaussian process alone, at runs of its own choosing, is the most accurate here, but nothing bounds its bias. The
-combination uses it as a cross-fitted control variate: unbiased whatever the emulator, and near Monte Carlo at worst.
+combination uses it as a control variate, fitted to other runs than those that it corrects. That is unbiased whatever
+the emulator, and about as good as Monte Carlo at worst.
 """
 
 import argparse
@@ -48,10 +53,10 @@ def summary(errors):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=2000)
-    parser.add_argument("--quick", action="store_const", const=5, dest="repeats")
+    parser.add_argument("--quick", action="store_const", const=40, dest="repeats")
     repeats = parser.parse_args().repeats
     plain, rows = repeat(repeats, method="mc"), {}
-    figure, axes = plt.subplots(1, 2, figsize=(9, 3.6), sharex=True, sharey=True, layout="constrained")
+    _, axes = plt.subplots(1, 2, figsize=(9, 3.6), sharex=True, sharey=True, layout="constrained")
     for ax, (quality, model) in zip(axes, {"good": None, "poor": short_sighted()}.items(), strict=True):
         methods = {
             "Monte Carlo": plain,
@@ -66,7 +71,7 @@ def main():
         ax.set(title=f"A {quality} emulator", xlabel="estimate (triangle: its mean; dashes: the truth)")
         ax.set_yticks([1, 2, 3], list(methods))
     print(pd.DataFrame(rows).T.round(4).to_string())
-    figure.savefig("ten_expensive_runs.png", dpi=120)
+    plt.show()
 
 
 if __name__ == "__main__":

@@ -1,13 +1,20 @@
-"""Shape a glider's wing for the least drag, while it carries its own weight and the pilot's.
+"""
+Shape a wing with formulas
+==========================
 
-The levels are AeroSandbox's vortex lattice with 2 and with 32 panels a side. The costs of 1 and 20 are assigned. The
-simulator returns only what the solver computes. Friction and the wing's weight are formulas of the inputs, so the
-search knows them exactly. Needs `pip install aerosandbox`.
+Shape a glider's wing for the least drag, while it carries its own weight and the pilot's.
+
+The simulator returns only what the solver computes. Friction and the wing's weight are formulas of the inputs, written
+as text, so the search knows them exactly.
+
+The levels are AeroSandbox's vortex lattice with 2 and with 32 panels a side. The costs of 1 and 20 are assigned. Needs
+``pip install aerosandbox``.
 """
 
 import argparse
 
 import aerosandbox
+import matplotlib.pyplot as plt
 
 import mfbo
 
@@ -33,8 +40,10 @@ def forces(x, panels):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a third of the budget")
-    budget = 80 if parser.parse_args().quick else 240
+    parser.add_argument("--quick", action="store_true", help="two thirds of the budget")
+    budget = 160 if parser.parse_args().quick else 240
     simulator = mfbo.Simulator(forces, fidelities=[2, 32], costs=[1, 20])
     best = mfbo.minimize(simulator, SPACE, objective=DRAG, constraints={SPARE_LIFT: (0, None)}, budget=budget, seed=0)
     print(best)
+    best.plot().set_ylabel("drag (N)")
+    plt.show()
