@@ -25,6 +25,8 @@ from mfbo.tasks.study import Study
 
 #: Raise it when a model's state changes its meaning: stored studies then refit from the beginning.
 WARM_START_FORM = 3
+#: Up to this many runs at the target, each one calls for a refit.
+FEW_RUNS = 100
 
 
 class Surrogate:
@@ -37,6 +39,8 @@ class Surrogate:
     needs_target = True
     #: About how many cheap runs the task can use. It sets the cost floor.
     cheap_runs = 1000
+    #: The default model keeps its hyperparameters until some level's runs, or their range, grow by this share.
+    refit_growth = 0.0
 
     def __init__(self, study: Study, region: Region) -> None:
         self.study, self.region, self.target = study, region, study.fidelities.target
@@ -89,8 +93,7 @@ class Surrogate:
 
     @cached_property
     def _identity(self) -> State:
-        runs = zlib.crc32(self.training.x.tobytes() + self.training.y.tobytes())
-        return {"model": f"{WARM_START_FORM} {self.model!r}", "runs": runs}
+        return {"model": f"{WARM_START_FORM} {self.model!r}", "runs": _checksum(self.training)}
 
     @property
     def warm_start(self) -> State | None:
@@ -98,10 +101,35 @@ class Surrogate:
         return self.memory["fit"] if self.memory.get("model") == self._identity["model"] else None
 
     @cached_property
+    def _keeps_hyperparameters(self) -> bool:
+        """Whether the runs are those that the warm start was fitted to, and at most a few more."""
+        if self.warm_start is None or not (fitted := self.memory.get("fitted")) or self.study.model:
+            return False
+        training, before = self.training, dict(fitted["counts"])
+        kept = np.zeros(len(training), bool)
+        for level in np.unique(training.levels):
+            rows, old = np.flatnonzero(training.levels == level), int(before.get(level, 0))
+            growth = self.refit_growth if level < self.target or old >= FEW_RUNS else 0.0
+            if len(rows) > (1 + growth) * old:
+                return False
+            # A value far outside the others may change their scale, or show a feature of another size.
+            if (_ranges(training.y[rows]) > (1 + growth) * _ranges(training.y[rows[:old]])).any():
+                return False
+            kept[rows[:old]] = True
+        return _checksum(training.rows(kept)) == fitted["runs"]
+
+    @property
+    def _fitted_to(self) -> State:
+        if self._keeps_hyperparameters:
+            return self.memory["fitted"]
+        counts = np.column_stack(np.unique(self.training.levels, return_counts=True))
+        return {"counts": counts.tolist(), "runs": self._identity["runs"]}
+
+    @cached_property
     def fit(self) -> Fit:
         """The model that chooses runs."""
         start = self.warm_start
-        if start is not None and self.memory["runs"] == self._identity["runs"]:
+        if start is not None and (self.memory["runs"] == self._identity["runs"] or self._keeps_hyperparameters):
             return self.model.restore(self.training, start)
         return self.model.fit(self.training, self.study.rng("fit", len(self.training)), start)
 
@@ -157,7 +185,8 @@ class Surrogate:
 
     def remember(self) -> State:
         """The next step's warm start."""
-        return self._identity | {"fit": self.fit.state, "cost": self.cost_model.state, "success": self.failures.state}
+        states = {"fit": self.fit.state, "cost": self.cost_model.state, "success": self.failures.state}
+        return self._identity | states | ({"fitted": self._fitted_to} if self.refit_growth else {})
 
     def proposal(self, values: Array, level: float, origin: str = "search") -> Proposal:
         """A run at (dim,) `values`, with its expected cost and the warm start."""
@@ -172,3 +201,11 @@ class Surrogate:
         if best == -np.inf:
             return BUDGET_SPENT if study.fidelities.measured else EXHAUSTED
         return self.proposal(values, levels[column])
+
+
+def _checksum(training: Training) -> int:
+    return zlib.crc32(training.x.tobytes() + training.y.tobytes())
+
+
+def _ranges(y: Array) -> Array:
+    return np.nan_to_num(np.fmax.reduce(y) - np.fmin.reduce(y))

@@ -30,6 +30,7 @@ class OptimizationSurrogate(Surrogate):
     """Objectives come first among the outputs, and are all minimised: the posteriors are of sign times value."""
 
     needs_target = False
+    refit_growth = 0.1
     #: Of the usual starting design.
     start_share = 1.0
 
