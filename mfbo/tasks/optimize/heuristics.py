@@ -105,6 +105,9 @@ def screen(step: Step, choice: Choice) -> Choice:
     surrogate, study, cheaper = step.surrogate, step.surrogate.study, step.levels[:-1]
     if choice.level < surrogate.target or not cheaper or choice.worth == -np.inf:
         return choice
+    # In many inputs no cheap run is ever nearby, so screening ends once it has cost as much as it could spare.
+    if sum(request.cost for request in surrogate.cheap_streak) >= surrogate.reserve > 0:
+        return choice
 
     def log_shares(x: Array, levels: Sequence[float]) -> Array:
         looks = look_ahead(surrogate.posteriors[0], x, levels, surrogate.target, by_component=True)

@@ -28,6 +28,7 @@ from mfbo.tasks.optimize.chances import chances
 from mfbo.tasks.optimize.constrained import ConstrainedAcquisition
 from mfbo.tasks.optimize.goal import Goal
 from mfbo.tasks.optimize.result import OptimizationResult
+from mfbo.tasks.optimize.rounds import next_in_round, propose_round
 from mfbo.tasks.optimize.stagnation import has_stagnated
 from mfbo.tasks.optimize.start import starting_run
 from mfbo.tasks.optimize.step import Choice, Step
@@ -76,6 +77,8 @@ class Optimizer:
         return OptimizationResult(study, surrogate, partial(starting_run, surrogate))
 
     def propose(self, study: Study) -> Proposal | Stop | Wait:
+        if _runs_allowed(study) >= 2 and not _is_blind(study) and (following := next_in_round(study, self.region)):
+            return following
         surrogate = self._surrogate(study)
         levels, target, members = surrogate.levels, surrogate.target, self.region.members
         if target not in levels:
@@ -93,9 +96,8 @@ class Optimizer:
         cost = surrogate.reserve
         # How many more runs the target can have.
         left = np.floor(min(study.remaining / cost + 1e-9 if cost else np.inf, _runs_allowed(study)))
-        # The last run should know every other's answer, and a host of workers must not spend the budget blind.
-        blind = study.held > max(study.budget / 3, 8 * cost)
-        if study.pending and study.can_wait and (blind or (left < 2 and levels == [target])):
+        # The last run should know every other's answer.
+        if _is_blind(study) or (study.pending and study.can_wait and left < 2 and levels == [target]):
             return Wait()
         if not surrogate.modelled:
             return _spread(surrogate, levels)
@@ -145,7 +147,7 @@ class Optimizer:
             choice = Step(surrogate, levels).confirm()
             if choice.worth < np.log(self.tolerance):
                 return confirmation.before_stopping(surrogate) or WITHIN_TOLERANCE
-        return surrogate.proposal(choice.values, choice.level, choice.origin)
+        return propose_round(surrogate, choice._replace(tried=None) if choice.origin == "confirm" else choice)
 
     def _choose(self, surrogate: OptimizationSurrogate, levels: Sequence[float]) -> Choice:
         if self.acquisition is None:
@@ -180,6 +182,11 @@ def _spread(surrogate: OptimizationSurrogate, levels: Sequence[float]) -> Propos
 
 def _settled(surrogate: OptimizationSurrogate) -> bool:
     return len(surrogate.front) > 0 and surrogate.estimates.counts.sum() >= LEAST_RUNS
+
+
+def _is_blind(study: Study) -> bool:
+    """Whether to wait for answers, since a host of workers must not spend the budget without any."""
+    return study.can_wait and study.held > max(study.budget / 3, 8 * (study.cost(study.fidelities.target) or 0.0))
 
 
 def _target_is_busy(study: Study, cheapest: float) -> bool:

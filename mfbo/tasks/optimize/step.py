@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mfbo.acquisition import ExpectedImprovement
-from mfbo.acquisition.search import maximise
+from mfbo.acquisition.search import explore
 from mfbo.arrays import Array
 from mfbo.tasks.costs import LevelGain
 from mfbo.tasks.optimize.constrained import ConstrainedAcquisition
@@ -18,6 +18,14 @@ from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
 Weight = Callable[[OptimizationSurrogate, Array, Sequence[float]], Array | float]
 
 
+class Tried(NamedTuple):
+    """A search's candidates: (n, dim) values, and their scores (n, levels)."""
+
+    values: Array
+    scores: Array
+    levels: Sequence[float]
+
+
 class Choice(NamedTuple):
     values: Array
     level: float
@@ -25,6 +33,8 @@ class Choice(NamedTuple):
     worth: float
     #: For the history.
     origin: str
+    #: What more runs of a round may be taken from.
+    tried: Tried | None = None
 
 
 @dataclass(eq=False)
@@ -45,8 +55,10 @@ class Step:
             return rate(values) + sum(weight(surrogate, values, levels) for weight in self.weights)
 
         anchors = np.vstack([surrogate.recommendations, surrogate.anchors]) if anchors is None else anchors
-        values, column, best = maximise(score, surrogate.region, anchors, study.rng(origin, study.next_id))
-        return Choice(values, levels[column], best + np.log(surrogate.reserve or 1.0), origin)
+        values, scores = explore(score, surrogate.region, anchors, study.rng(origin, study.next_id))
+        row, column = np.unravel_index(scores.argmax(), scores.shape)
+        worth = float(scores[row, column]) + np.log(surrogate.reserve or 1.0)
+        return Choice(values[row], levels[column], worth, origin, Tried(values, scores, levels))
 
     def confirm(self) -> Choice:
         """The run at the target that is expected to improve most on what has been verified."""

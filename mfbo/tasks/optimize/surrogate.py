@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from mfbo.acquisition.search import explore
 from mfbo.arrays import Array
 from mfbo.gp.training import usable_rows
 from mfbo.models import Model, Posterior, Training
-from mfbo.records import SINGLE_OUTPUT, output_names
+from mfbo.records import SINGLE_OUTPUT, Request, output_names
 from mfbo.space.region import Region
 from mfbo.tasks.optimize.estimates import Estimates
 from mfbo.tasks.optimize.goal import Goal
@@ -59,6 +60,13 @@ class OptimizationSurrogate(Surrogate):
     def committed_runs(self) -> float:
         """What is spent or held, in runs at the target."""
         return (self.study.spent + self.study.held) / (self.reserve or np.inf)
+
+    @cached_property
+    def cheap_streak(self) -> list[Request]:
+        """The cheap runs that were asked for since the starting design or the last run at the target."""
+        study = self.study
+        requests = sorted([*(run.request for run in study.evaluations), *study.pending], key=lambda own: -own.id)
+        return list(takewhile(lambda request: request.level < self.target and request.origin != "start", requests))
 
     @cached_property
     def levels(self) -> list[float]:
