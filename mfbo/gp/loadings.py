@@ -25,6 +25,13 @@ class Loading(Protocol):
         """dL/dweights -> dL/dparameters"""
 
 
+def _linked_prior(least_log_scale: Array, centres: Array, trust: Array) -> Prior:
+    """On each level's log scale, then on each link."""
+    # Where a link is little trusted, a heavy tail would let a chance fit of two runs claim a perfect one.
+    links = Prior.of(len(centres), centres, 1.0, (-8.0, 8.0), freedom=np.where(trust < 1, 100, 2))
+    return Prior.join([Prior.of(len(least_log_scale), 0.0, 1.5, (least_log_scale, 9.0)), links])
+
+
 class Tree:
     """Each level but the root is its parent plus an independent discrepancy.
 
@@ -39,11 +46,7 @@ class Tree:
         self.parents = parents
         count = self.latent_count = len(parents)
         self.blocks = {"log_scale": count, "atanh_correlation": count - 1}
-        # Where a link is little trusted, a heavy tail would let a chance fit of two runs claim a perfect one.
-        freedom = np.where(links < 1, 100, 2)
-        self.prior = Prior.join(
-            [Prior.of(count, 0.0, 1.5, (least_log_scale, 9.0)), Prior.of(count - 1, links, 1.0, (-8.0, 8.0), freedom)]
-        )
+        self.prior = _linked_prior(least_log_scale, links, links)
         self.structure = self._standardised(np.ones(count - 1)) != 0
 
     @staticmethod
@@ -89,6 +92,43 @@ class Tree:
                 )
                 carried[parent] += shared * carried[level]
         return gradient
+
+
+class Triangular:
+    """Unordered sources, then the target: each is a regression on all those before it, plus a part of its own.
+
+    Unlike a star, it lets sources share an error, so that their agreement does not outweigh the target's few runs.
+    A level's standardised weights are (sinh t, 1) normalised, which for two levels is `Tree`'s. The parameters are
+    log s, then each level's t.
+    """
+
+    def __init__(self, least_log_scale: Array, trust: Array) -> None:
+        """As `Tree.chain`. What the levels have in common is expected in the first latent function."""
+        count = self.latent_count = len(trust)
+        self.rows, self.columns = np.tril_indices(count, -1)
+        self.blocks = {"log_scale": count, "asinh_weight": len(self.rows)}
+        links = np.minimum(trust[self.rows], trust[self.columns])
+        self.prior = _linked_prior(least_log_scale, links * (self.columns == 0), links)
+
+    def _standardised(self, links: Array) -> Array:
+        matrix = np.eye(self.latent_count)
+        matrix[self.rows, self.columns] = np.sinh(links)
+        return matrix / np.linalg.norm(matrix, axis=1, keepdims=True)
+
+    def touches(self, levels: Array) -> Array:
+        return levels[:, None] >= np.arange(self.latent_count)
+
+    def weights(self, parameters: Array, levels: Array) -> Array:
+        count = self.latent_count
+        return (np.exp(parameters[:count, None]) * self._standardised(parameters[count:]))[levels.astype(int)]
+
+    def pullback(self, parameters: Array, levels: Array, sensitivity: Array) -> Array:
+        count = self.latent_count
+        matrix = self._standardised(parameters[count:])
+        by_matrix = np.exp(parameters[:count, None]) * ((np.arange(count)[:, None] == levels) @ sensitivity)
+        by_scale = (by_matrix * matrix).sum(axis=1)
+        by_sinh = (by_matrix - by_scale[:, None] * matrix) * matrix.diagonal()[:, None]
+        return np.append(by_scale, by_sinh[self.rows, self.columns] * np.cosh(parameters[count:]))
 
 
 class Vanishing:

@@ -96,13 +96,19 @@ def test_the_shortcut_is_taken_only_on_a_grid(training_of):
     model, training = Coregionalized(restarts=1), training_of([x], [outputs(x)])
     fit = fitted(model, training)
     assert "Kronecker" in fit.notes[0]
-    assert np.std(fit.outputs[1].mean(NEW, 0) - outputs(NEW)[:, 1]) < 0.05 * outputs(NEW)[:, 1].std()
     gap, uneven = training.y.copy(), np.linspace(0, 1e-6, 270).reshape(90, 3)
     gap[0, 0] = np.nan
     for other in (replace(training, y=gap), replace(training, noise_std=uneven)):
         dense = model.restore(other, fit.state)
         assert "Kronecker" not in dense.notes[0]
         np.testing.assert_allclose(dense.outputs[1].mean(NEW, 0), fit.outputs[1].mean(NEW, 0), atol=1.0)
+
+
+def test_the_shortcut_is_accurate(training_of):
+    designs, truth = np.random.default_rng(1).random((3, 90, 2)), outputs(NEW)[:, 1]
+    fits = [fitted(Coregionalized(restarts=1), training_of([x], [outputs(x)])) for x in designs]
+    # One design's error is that of its widest gap, and varies tenfold.
+    assert np.mean([np.std(fit.outputs[1].mean(NEW, 0) - truth) for fit in fits]) < 0.03 * truth.std()
 
 
 @pytest.mark.parametrize("shared", [True, False])

@@ -7,6 +7,7 @@ Time is O(n m²) and memory O(n + m²), for n runs and m inducing points.
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ import numpy as np
 from mfbo import checks
 from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities
+from mfbo.gp.covariance import LinearCovariance
 from mfbo.gp.fitting import find_modes
 from mfbo.gp.limits import check_dense
+from mfbo.gp.loadings import Triangular
 from mfbo.gp.posterior import Posterior
 from mfbo.gp.problem import LinearProblem
 from mfbo.gp.scaling import Scaling
@@ -37,6 +40,18 @@ EXACT_RUNS = 1000
 GROWTH = 1.25
 
 
+class _SourcesFirst(CoKriging):
+    """In a star, sources with many runs would settle the target between them, and its own runs would pass for noise."""
+
+    def problem(self, training: Training, scaling: Scaling, kernel: str | None = None) -> LinearProblem:
+        problem, fidelities = super().problem(training, scaling, kernel), training.fidelities
+        if fidelities.ordered or fidelities.continuous:
+            return problem
+        runs = np.bincount(training.levels.astype(int), minlength=fidelities.count)
+        loading = Triangular(problem.prior.low[: fidelities.count], np.take(self.trust, runs, mode="clip"))
+        return replace(problem, covariance=LinearCovariance(loading, problem.covariance.latents))
+
+
 class SparseCoKriging(ScalarModel):
     """Co-kriging for levels with up to millions of runs.
 
@@ -56,7 +71,7 @@ class SparseCoKriging(ScalarModel):
 
     def __init__(self, kernels: Any = "auto", inducing: int = 1000, batch: int | None = None, steps: int = 200) -> None:
         self.automatic = isinstance(kernels, str) and kernels == "auto"
-        self.exact = CoKriging() if self.automatic else CoKriging(kernels)
+        self.exact = _SourcesFirst() if self.automatic else _SourcesFirst(kernels)
         self.inducing, self.steps = checks.whole("inducing", inducing), checks.whole("steps", steps)
         self.batch = None if batch is None else checks.whole("batch", batch)
         check_dense(self.inducing, f"inducing={inducing}", "A thousand or two usually suffice.", "inducing points")
@@ -75,7 +90,7 @@ class SparseCoKriging(ScalarModel):
         problems = self.exact.problems(training, scaling)
         if self.automatic:
             discrepancies = ["matern52"] * (len(problems["matern52"].covariance.latents) - 1)
-            smooth = CoKriging(["rbf", *discrepancies]).problem(training, scaling)
+            smooth = _SourcesFirst(["rbf", *discrepancies]).problem(training, scaling)
             problems = {"rbf": learning.SmoothProblem(training, smooth.covariance, scaling)} | problems
         return problems
 

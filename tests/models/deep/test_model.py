@@ -98,8 +98,7 @@ def test_moments_covariances_and_samples_agree(runs):
     draws = posterior.sample(POINTS, 2, 3000, np.random.default_rng(0))
     assert (np.abs(draws.mean(axis=0) - mean[:, 2]) < 0.15 * draws.std(axis=0)).all()
     assert draws.std(axis=0) == pytest.approx(np.sqrt(joint[:, 2, 2]), rel=0.25)
-    # Between points its covariance has the central chain's correlations, so that agreement is rough.
-    assert np.abs(np.cov(draws.T) - whole[12:, 12:]).max() < 0.7 * whole[12:, 12:].max()
+    assert np.abs(np.cov(draws.T) - whole[12:, 12:]).max() < 0.5 * whole[12:, 12:].max()
 
 
 @pytest.mark.parametrize("counts", [(8, 0), (0, 5), (8, 1), (1, 0, 1), (2,)])

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import optimize
 
 import mfbo
 from mfbo.gp.exact import LinearPosterior
+from mfbo.gp.loadings import Triangular
 from mfbo.gp.scaling import Scaling
 from mfbo.models import CoKriging, SparseCoKriging, routing
 from mfbo.models.sparse import learning, model
@@ -58,8 +60,7 @@ def test_it_is_accurate_and_its_covariances_agree(runs, truth, counts, kind):
     posterior = fit.outputs[0]
     mean, variance = posterior.moments(POINTS, top)
     errors = mean - truth(POINTS, 0)
-    # In a star only the target's 12 runs tell it from the sources' errors, and several modes do so about as well.
-    assert np.sqrt(np.mean(errors**2)) < (0.1 if kind == "star" else 0.04)
+    assert np.sqrt(np.mean(errors**2)) < 0.04
     assert np.mean(errors**2 < 9 * variance) > 0.8
     few = POINTS[:8]
     whole = np.block([[posterior.covariance(few, a, few, b) for b in (0, top)] for a in (0, top)])
@@ -125,6 +126,25 @@ def test_its_gpy_model_is_whole_and_predicts_alike(runs, noise):
     )
 
 
+@pytest.mark.parametrize("inducing", [40, 1000])
+def test_sources_that_share_an_error_do_not_outweigh_the_target(runs, truth, inducing):
+    training = runs((120, 80, 12), kind="star")
+    x, cheap = training.x, training.levels < 2
+    y = truth(x, 0) + cheap * (0.3 * np.sin(6 * x[:, 1] + x[:, 0]) + 0.02 * training.levels * x[:, 0])
+    posterior = fitted(replace(training, y=y[:, None]), inducing=inducing).outputs[0]
+    mean, variance = posterior.moments(POINTS, 2)
+    errors = mean - truth(POINTS, 0)
+    assert np.sqrt(np.mean(errors**2)) < 0.1 and np.mean(errors**2 < 9 * variance) > 0.85
+    assert posterior.noise_variance(2) < 1e-4
+
+
+def test_the_gradient_of_the_sources_weights_is_that_of_finite_differences():
+    rng, loading, levels = np.random.default_rng(0), Triangular(np.zeros(4), np.ones(4)), np.array([0.0, 1, 2, 2, 3])
+    parameters, by_weight = rng.normal(size=10), rng.normal(size=(5, 4))
+    expected = optimize.approx_fprime(parameters, lambda at: np.vdot(loading.weights(at, levels), by_weight))
+    assert loading.pullback(parameters, levels, by_weight) == pytest.approx(expected, abs=1e-5)
+
+
 def test_a_warm_start_keeps_the_inducing_points_and_learns_a_new_run(runs):
     training = runs((400, 8), known=0.0)
     before = fitted(training.rows(np.arange(1, 407)))
@@ -133,7 +153,7 @@ def test_a_warm_start_keeps_the_inducing_points_and_learns_a_new_run(runs):
     for row in (0, -1):
         x, level = training.x[[row]], training.levels[row]
         assert after.outputs[0].mean(x, level) == pytest.approx(training.y[row], abs=1e-4)
-        assert after.outputs[0].moments(x, level)[1] < 0.1 * before.outputs[0].moments(x, level)[1] + 1e-9
+        assert after.outputs[0].moments(x, level)[1] < 0.1 * before.outputs[0].moments(x, level)[1] + 1e-10
 
 
 @pytest.mark.parametrize("counts", [(200, 0), (200, 1), (0, 200), (200, 0, 3)])
