@@ -10,8 +10,9 @@ The trend's coefficients join v. GPy's `VarDTC` and `SVGP` give the two bounds a
 run's covariances at once, so the pass over all the runs is made here, in blocks.
 """
 
+import hashlib
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import GPy
 import numpy as np
@@ -26,6 +27,8 @@ from mfbo.models.sparse.inducing import JITTER, InducingPoints, Whitening
 
 #: GPy's sums would lose a flat prior to rounding. Standardised runs have a mean within a few units of zero.
 TREND_VARIANCE = 4.0
+#: Sums are kept over a multiple of this many runs, and recognised by the features of the first few.
+KEPT_RUNS, PROBES = 2048, 32
 UNIT_NOISE = GPy.likelihoods.Gaussian(variance=1.0)
 
 
@@ -93,14 +96,38 @@ class Bound:
         return np.nan_to_num(self.problem.noise.known[rows]) + inferred, inferred
 
     def best_q(self, rows: Array, weight: float = 1.0) -> NaturalParameters:
-        training = self.problem.training
-        precision, shift = np.asfortranarray(np.diag(self.prior_precision)), np.zeros(len(self.prior_precision))
-        for block in blocks(rows, len(shift), 2**19):
-            root = np.sqrt(weight / self.noise(block)[0])
+        """A level's new runs come after its old ones, so the sums over its leading runs are kept for the next fit."""
+        levels, rest = self.problem.training.levels[rows], np.ones(len(rows), bool)
+        parts = []
+        for first, count in zip(*np.unique(levels, return_index=True, return_counts=True)[1:], strict=True):
+            if count >= KEPT_RUNS:
+                leading = np.flatnonzero(levels == levels[first])[: count - count % KEPT_RUNS]
+                parts.append(self._kept_sums(rows[leading]))
+                rest[leading] = False
+        precision, shift = (weight * sum(own) for own in zip(*parts, self._sums(rows[rest]), strict=True))
+        return NaturalParameters(precision + np.diag(self.prior_precision), shift)
+
+    def _sums(self, rows: Array) -> tuple[Array, Array]:
+        """What some runs add to the precision and to the shift."""
+        training, size = self.problem.training, len(self.prior_precision)
+        precision, shift = np.zeros((size, size), order="F"), np.zeros(size)
+        for block in blocks(rows, size, 2**19) if len(rows) else ():
+            root = self.noise(block)[0] ** -0.5
             scaled = self.features(training.x[block], training.levels[block]) * root
             precision = linalg.blas.dsyrk(1.0, scaled.T, beta=1.0, c=precision, trans=1, lower=1, overwrite_c=1)
             shift += scaled @ (root * self.problem.y[block])
-        return NaturalParameters(precision + np.tril(precision, -1).T, shift)
+        return precision + np.tril(precision, -1).T, shift
+
+    def _kept_sums(self, rows: Array) -> tuple[Array, Array]:
+        x, levels = self.problem.training.x[rows], self.problem.training.levels[rows]
+        # The kernel is known by its values, since its parameters also hold those of other levels, which move.
+        kernel = self.whitening.factor, self.features(x[:PROBES], levels[:PROBES])
+        digest = hashlib.blake2b()
+        for array in (*kernel, self.inducing.x, x, levels, self.problem.y[rows], self.noise(rows)[0]):
+            digest.update(array.tobytes())
+        if not (kept := _shelf(digest.digest())):
+            kept.append(self._sums(rows))
+        return kept[0]
 
     def value(self, rows: Array, best: NaturalParameters) -> float:
         """Titsias's bound on any number of runs, from their `best_q`."""
@@ -163,3 +190,9 @@ class Bound:
         x, levels = np.vstack([self.inducing.x, runs.x]), np.append(self.inducing.levels, runs.levels)
         _, pullback = covariance.differentiable(self.kernel, x, levels, covariance.spans(levels))
         return pullback(np.block([[(by_among + by_among.T) / 2, by_cross.T / 2], [by_cross / 2, np.diag(by_variance)]]))
+
+
+@lru_cache(maxsize=16)
+def _shelf(digest: bytes) -> list[tuple[Array, Array]]:
+    """A place for the sums that have this digest, which is empty at first."""
+    return []

@@ -25,6 +25,7 @@ from mfbo.tasks.surrogate import Surrogate
 #: With noise, the recommendation is feasible with this probability. It exceeds what an answer needs, so that the
 #: confirming runs seldom overturn it.
 SAFE = 0.99
+MOST_RANKED = 600
 
 
 class OptimizationSurrogate(Surrogate):
@@ -195,9 +196,14 @@ class OptimizationSurrogate(Surrogate):
 
     @cached_property
     def ranked(self) -> Array:
-        """The values of the allowed runs at any level, best first."""
-        values = np.unique(self.runs.values[self.runs.ok][-2000:], axis=0)
-        values = values[self.region.allows(values)]
+        """The values of the allowed runs at any level, best first. Of many, only the latest and the lowest are judged."""
+        runs = self.runs
+        rows = np.flatnonzero(runs.ok & self.region.allows(runs.values))
+        if len(rows) > MOST_RANKED:
+            objectives = (runs.outputs * self.signs)[:, : self.objective_count]
+            lowest = np.array([_ranks_within(runs.levels[rows], column) for column in objectives[rows].T]).min(axis=0)
+            rows = np.union1d(rows[-MOST_RANKED // 2 :], rows[np.argsort(lowest, kind="stable")[: MOST_RANKED // 2]])
+        values = np.unique(runs.values[rows], axis=0)
         if not len(values):
             values = self.region.sample(1, self.study.rng("anchor"))
         return values[np.argsort(-self.merits(values)[:, 0], kind="stable")]
@@ -216,6 +222,13 @@ class OptimizationSurrogate(Surrogate):
         anchors = np.vstack([self.anchors, *self.memory.get("recommendations", [])])
         values, merits = explore(self.merits, self.region, anchors, rng, effort=0.4)
         return values[merits.argmax(axis=0)]
+
+
+def _ranks_within(levels: Array, y: Array) -> Array:
+    """How many values are lower than each, among those of its level."""
+    order, ranks = np.lexsort((y, levels)), np.empty(len(y), int)
+    ranks[order] = np.arange(len(y)) - np.searchsorted(levels[order], levels[order])
+    return ranks
 
 
 def _names(study: Study, goal: Goal) -> tuple[str, ...]:
