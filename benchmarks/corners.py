@@ -51,7 +51,7 @@ def long_search() -> Timings:
 
 
 def given(name: str) -> Timings:
-    """The first proposal fits the model. Of the three after it, the slowest is timed: the others may be of its round."""
+    """Only a proposal that fits the model is timed. The others of its round take no time."""
     tasks, uncertain = mfbo.tasks, [stats.uniform()] * 6
     task, space = {
         "minimize": lambda: (tasks.Minimize(), CUBE),
@@ -69,7 +69,10 @@ def given(name: str) -> Timings:
         loop.tell(request, (large.target("hartmann", x) if request.fidelity else large.hartmann(x))[0])
 
     yield f"{name}, 100,000 runs given: first proposal", seconds(step)
-    yield f"{name}, 100,000 runs given: slowest of the next 3", max(seconds(step) for _ in range(3))
+    memory, latest = loop.study.memory, 0.0
+    while loop.study.memory is memory:
+        latest = seconds(step)
+    yield f"{name}, 100,000 runs given: next fit and proposal", latest
 
 
 def predictions() -> Timings:

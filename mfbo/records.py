@@ -3,18 +3,24 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any, overload
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from mfbo.arrays import Array
-from mfbo.space import Pool, Space
+from mfbo.fidelities import Fidelity
+from mfbo.space import Point, Pool, Space
 
 #: The name of the output of a simulator that returns a bare number. A bare vector's are y0, y1, ...
 SINGLE_OUTPUT = "y"
 #: The origins of a run that the user made unasked, and of one that the loop repeated to check the simulator.
 ADDED, CONTROL = "added", "control"
+#: A number, a vector, or a dict of those by output.
+OutputsLike: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
+#: A task's own note on a request, in JSON's types.
+Tag: TypeAlias = dict[str, Any] | None
 
 
 def default_output_names(count: int) -> tuple[str, ...]:
@@ -23,42 +29,76 @@ def default_output_names(count: int) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A simulator's answer with what else it knows.
+    """A simulator's answer, with what else it knows of the run.
 
-    `value` is a number or a dict of named outputs; `noise_std` and `gradient` take the same form.
+    Parameters
+    ----------
+    value
+        A number, a vector, or a dict of named outputs.
+    cost
+        What the run cost. It is needed with `costs="returned"`, and otherwise replaces the level's cost.
+    noise_std
+        The standard deviation of this run's noise: one figure, or one for each output in the form of `value`.
+    gradient
+        The derivatives with respect to the inputs, in their own units: an array or a dict by input; with several
+        outputs, a dict of those by output.
+
+    Examples
+    --------
+    >>> def solver(x):
+    ...     return mfbo.Outcome(x[0] ** 2, cost=1 + (x[0] > 0))
+    >>> result = mfbo.minimize(mfbo.Simulator(solver, costs="returned"), [(-1, 1)], budget=20, max_runs=3, seed=0)
+    >>> sorted(set(result.history["run_cost"]))
+    [1.0, 2.0]
     """
 
-    value: Any
+    value: OutputsLike
     cost: float | None = None
-    noise_std: Any = None
-    gradient: Any = None
+    noise_std: OutputsLike | None = None
+    gradient: ArrayLike | Mapping[str, ArrayLike | Mapping[str, ArrayLike]] | None = None
+
+
+#: What a simulator may return: a number, a vector, a dict of those by output, or an `Outcome`.
+AnswerLike: TypeAlias = OutputsLike | Outcome | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Request:
-    """A run to make at `x` and `fidelity`, or a block of runs at one fidelity."""
+    """A run to make at `x` and `fidelity`, or a block of runs at one fidelity. `Loop.ask` makes it.
 
+    Examples
+    --------
+    >>> request = mfbo.Loop(mfbo.tasks.Minimize(), {"twist": (0, 5)}, {"coarse": 1, "fine": 10}, budget=50).ask()
+    >>> request.id, list(request.x), request.fidelity, request.origin
+    (0, ['twist'], 'coarse', 'start')
+    """
+
+    #: Its number in the study, from 0. `Loop.tell` takes it in place of the request.
     id: int
+    #: The inputs that `values` belong to.
     space: Space
-    #: (runs, dim)
+    #: The inputs as floats, of shape (runs, inputs). A category is its position.
     values: Array
+    #: The fidelity's position, from 0 for the cheapest; for a continuous fidelity, from 0 to 1.
     level: float
-    fidelity: Any
+    #: The level to run, by your name or setting for it.
+    fidelity: Fidelity
     #: What is held back from the budget while the whole request is pending.
     cost: float
-    #: For a stochastic simulator.
+    #: For a stochastic simulator to draw its random numbers from.
     seed: int
-    #: Why it was asked for: "start", "search", "confirm", "data", ...
+    #: Why it was asked for: "start", "search", "confirm", ... It becomes the history's `run_origin`.
     origin: str
     #: Whether `x` is many points, even if there is just one.
     block: bool = False
     #: The task's own note, in JSON's types.
-    tag: Any = None
+    tag: Tag = None
     #: Which of its store's questions `space` and `level` belong to.
     question: int = 0
 
     @property
-    def x(self) -> Any:
+    def x(self) -> Point:
+        """The inputs in the form that the simulator receives: an array, a dict by name, or a pool's row."""
         return self.space.points(self.values) if self.block else self.space.point(self.values[0])
 
     def __len__(self) -> int:

@@ -131,7 +131,7 @@ class Sheet:
             asked = [request.fidelity] * len(rows)
             if fidelities.continuous:
                 written = cells.numbers(column)
-                scale = min(abs(request.fidelity), np.ptp(fidelities.labels))
+                scale = min(np.abs(asked[0]), np.ptp(fidelities.labels))
                 same = np.isnan(written) | (np.abs(written - request.fidelity) <= CLOSE * scale)
             else:
                 same = _are_choices(column, asked, fidelities.labels)

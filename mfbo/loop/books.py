@@ -25,7 +25,6 @@ from mfbo.simulators.simulator import Simulator, by_hand
 from mfbo.space.region import Region
 from mfbo.tasks.base import BUDGET_SPENT, Proposal, Stop, Task, Wait
 from mfbo.tasks.chosen_level import is_sample, propose_at
-from mfbo.tasks.result import Result
 from mfbo.tasks.study import Study
 from mfbo.threads import threads_for
 
@@ -169,7 +168,7 @@ class Books:
         seconds = self.deadline - time.monotonic()
         return advanced(self.start, self.ledger, seconds_left=seconds, can_wait=can_wait, stop_reason=stop_reason)
 
-    def result(self) -> Result:
+    def result(self) -> Any:
         return self.planner.result(self.snapshot(stop_reason=self.stop_reason))
 
     def ask(self, can_wait: bool, reissue: bool = True, level: float | None = None) -> Request | None:

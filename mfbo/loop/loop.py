@@ -1,17 +1,17 @@
 """Ask for a run, tell its answer, repeat."""
 
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
-from typing import Any, Self
+from typing import Any, Generic, Self
 
 import numpy as np
 
 from mfbo import checks
+from mfbo.acquisition.plugins import AcquisitionLike
 from mfbo.data import Data
-from mfbo.fidelities import as_fidelities
+from mfbo.fidelities import CostsLike, FidelitiesLike, Fidelity, as_fidelities
 from mfbo.loop.archive import Archive
 from mfbo.loop.books import Books
 from mfbo.loop.borrowing import Borrower
@@ -20,70 +20,107 @@ from mfbo.loop.entries import RunEntry, add_run, amend_run, before, tell_run
 from mfbo.loop.framing import whole
 from mfbo.loop.noting import AnswerNotes
 from mfbo.loop.running import run_to_end
-from mfbo.loop.workers import workers_for
+from mfbo.loop.turn import Turn
+from mfbo.loop.workers import ExecutorLike, workers_for
 from mfbo.models.base import Model, check_model
-from mfbo.records import Request
+from mfbo.records import AnswerLike, Request
 from mfbo.simulators.external import externals
-from mfbo.simulators.simulator import Simulator, as_noise, as_simulator
-from mfbo.space import Space, as_space
+from mfbo.simulators.simulator import NoiseLike, Simulator, SimulatorLike, as_noise, as_simulator
+from mfbo.space import PointsLike, Space, SpaceLike, as_space
 from mfbo.store.database import as_path
-from mfbo.tasks.base import Task
+from mfbo.tasks.base import Task, TaskResult
 from mfbo.tasks.explanation import Explanation, explain
 from mfbo.tasks.study import Study
 
+#: A function of the result so far.
+Callback = Callable[[Any], object] | None
 
-class Loop:
-    """Picks the next (x, fidelity) for a task, within a budget.
+
+class Loop(Generic[TaskResult]):
+    """A study that is driven step by step: it picks the next input and fidelity for a task, within a budget.
+
+    Call `ask` and `tell` when you make the runs yourself, or `run` to have them made. `minimize` and the other
+    functions are a `Loop` and its `run`.
 
     Parameters
     ----------
     task
-        One of `mfbo.tasks`.
+        What the study is for: one of `mfbo.tasks`, such as `Minimize()`.
     space
-        A list or a dict of variables, or a `Pool`.
+        The inputs: a dict of variables by name, a list of them, or a `Pool`.
     costs
-        A dict by level or a list, cheapest first; or as for `Simulator`, like `fidelities`, `target`, `ordered`
-        and `noise`. A `Simulator` itself supplies all five.
+        The cost of one run at each level: a dict by level or a list, cheapest first, or any form that `Simulator`
+        takes. A `Simulator` in its place also supplies `fidelities`, `target`, `ordered`, `noise` and `version`.
     budget
-        The most that may be spent, in the units of `costs`.
+        The most that may be spent, in the units of the simulator's costs. With one that no study could use up, such
+        as 1e9, the study stops once it has converged.
     seed
-        Repeats a study. By default it is the store's, or else a fresh one.
+        The same seed repeats a study that has one worker. By default it is the store's, or else a fresh one.
     data
         Runs already made, or the path of another study's store. They are free. By default they are those that the
         store was last given.
-    model, acquisition
-        In place of the task's own.
-    max_runs, max_seconds
-        Further limits: on the number of runs, and on the wall-clock time after which no run starts.
+    model
+        The surrogate model, one of `mfbo.models`, in place of the task's default.
+    acquisition
+        The acquisition function, in place of the task's default.
+    fidelities
+        The settings that the simulator takes: a list, cheapest first, or a `Real` or `Integer` range.
+    target
+        The level whose answer is wanted, when it is not the last or the dearest.
+    ordered
+        False when the cheap levels are separate sources that do not refine one another.
+    noise
+        "auto" (inferred), False (none), a standard deviation for all levels or for each, or a dict of these by output.
+    max_runs
+        The most runs that may be made, at all levels together.
+    max_seconds
+        The wall-clock time after which no run starts.
     store
-        A file that keeps every request and result. If it holds runs of this simulator, the loop resumes with them,
-        whatever was asked before. The loop has it to itself until `run` ends or `close` is called.
+        A file that keeps every request and result. If it holds runs of this simulator, the study resumes with them,
+        whatever was asked before. Only one study at a time may use it.
     version
-        As for `Simulator`, when there is none.
+        Your name for the state of a simulator that you run yourself. A store refuses another.
     settings
         The constants of a simulator that you run yourself, by name. A store refuses others.
+
+    Attributes
+    ----------
+    simulator
+        The `Simulator` that was given as `costs`, or None.
+
+    Examples
+    --------
+    >>> def drag(x, cells):
+    ...     return (x["twist"] - 1.2) ** 2 + 1 / cells
+    >>> loop = mfbo.Loop(mfbo.tasks.Minimize(), {"twist": (-5, 5)}, {8: 1, 64: 5}, budget=20, seed=0)
+    >>> while (request := loop.ask()) is not None:
+    ...     loop.tell(request, drag(request.x, request.fidelity))
+    >>> round(loop.result().x["twist"])
+    1
+    >>> loop.refusal
+    'the budget is spent'
     """
 
     def __init__(
         self,
-        task: Task,
-        space: Any,
-        costs: Any = None,
+        task: Task[TaskResult],
+        space: SpaceLike,
+        costs: CostsLike | Simulator | None = None,
         *,
         budget: float,
         seed: int | None = None,
         data: Data | str | PathLike | None = None,
         model: Model | None = None,
-        acquisition: Any = None,
-        fidelities: Any = None,
-        target: Any = None,
+        acquisition: AcquisitionLike = None,
+        fidelities: FidelitiesLike | None = None,
+        target: Fidelity = None,
         ordered: bool = True,
-        noise: Any = "auto",
+        noise: NoiseLike = "auto",
         max_runs: int | None = None,
         max_seconds: float | None = None,
         store: str | PathLike | None = None,
-        version: Any = None,
-        settings: Mapping[str, Any] | None = None,
+        version: object = None,
+        settings: Mapping[str, object] | None = None,
     ) -> None:
         if isinstance(task, type) or not isinstance(task, Task):
             raise TypeError(f"task must be a task such as mfbo.tasks.Minimize(), with brackets, not {task!r}.")
@@ -170,12 +207,18 @@ class Loop:
         """The study as it stands. Later runs do not change it."""
         return whole(self._books.snapshot(stop_reason=self._books.stop_reason))
 
-    def result(self) -> Any:
-        """The task's result from the runs told so far."""
+    def result(self) -> TaskResult:
+        """Work out the answer from the runs told so far. The study is not changed.
+
+        Returns
+        -------
+        Result
+            The task's, such as an `OptimizationResult`. Later runs do not change it.
+        """
         return self._books.result()
 
-    def ask(self, *, fidelity: Any = None, reissue: bool = True, can_wait: bool = False) -> Request | None:
-        """The next run to make.
+    def ask(self, *, fidelity: Fidelity = None, reissue: bool = True, can_wait: bool = False) -> Request | None:
+        """Choose the next run to make. Its cost is held back from the budget until it is told.
 
         Parameters
         ----------
@@ -190,7 +233,15 @@ class Loop:
         Returns
         -------
         Request or None
-            None once the budget is spent, or when the task needs a pending answer first.
+            None once the budget is spent, or when the task needs a pending answer first. `refusal` says why.
+
+        Examples
+        --------
+        Several runs may be pending at once:
+
+        >>> loop = mfbo.Loop(mfbo.tasks.Minimize(), [(0, 1)], {"coarse": 1, "fine": 10}, budget=100)
+        >>> [loop.ask(fidelity="coarse").id for _ in range(3)]
+        [0, 1, 2]
         """
         with self._turn.lock:
             level = None if fidelity is None else self._books.setup.fidelities.level(fidelity)
@@ -216,23 +267,35 @@ class Loop:
         return explain(self.task.describe()["task"], planner, study, request, checks.probability("level", level))
 
     def use_data(self, data: Data | str | PathLike | None) -> None:
-        """Take `data` as the free runs, in place of any given before. None leaves the study without any."""
+        """Replace the study's free runs.
+
+        Parameters
+        ----------
+        data
+            Runs already made, or the path of another study's store. None leaves the study without any.
+        """
         with self._turn.lock:
             self._books.give(self._borrower.runs(data, self._books.setup))
 
     def add_data(self, data: Data | str | PathLike) -> None:
-        """Add `data` to the free runs. A run that the study holds already is passed over."""
+        """Add to the study's free runs.
+
+        Parameters
+        ----------
+        data
+            Runs already made, or the path of another study's store. Those that the study holds are passed over.
+        """
         with self._turn.lock:
             self._books.give_more(self._borrower.runs(data, self._books.setup))
 
     def tell(
         self,
         request: Request | int,
-        value: Any = None,
+        value: AnswerLike = None,
         *,
         failure: str | Exception | None = None,
         cost: float | None = None,
-        x: Any = None,
+        x: PointsLike | None = None,
     ) -> None:
         """Record the answer to a pending request. One of the wrong form is refused, and the request stays pending.
 
@@ -241,7 +304,7 @@ class Loop:
         request
             What `ask` returned, or its id.
         value
-            Whatever a simulator may return. NaN marks a failed run.
+            A number, a vector, a dict of named outputs, or an `Outcome`. NaN marks a failed run.
         failure
             In place of a value, why the run failed.
         cost
@@ -254,9 +317,9 @@ class Loop:
 
     def add(
         self,
-        x: Any,
-        fidelity: Any = None,
-        value: Any = None,
+        x: PointsLike,
+        fidelity: Fidelity = None,
+        value: AnswerLike = None,
         *,
         failure: str | Exception | None = None,
         cost: float = 0.0,
@@ -269,8 +332,10 @@ class Loop:
             Its inputs.
         fidelity
             Its level; None is the target.
-        value, failure
-            As for `tell`.
+        value
+            A number, a vector, a dict of named outputs, or an `Outcome`.
+        failure
+            In place of a value, why the run failed.
         cost
             What to charge to the budget. By default it is free, like `data`.
 
@@ -280,17 +345,16 @@ class Loop:
             Its id, for `amend`.
         """
         with self._turn.lock:
-            key = add_run(self._books, fidelity, RunEntry(value, failure, cost, x))
-            return key
+            return add_run(self._books, fidelity, RunEntry(value, failure, cost, x))
 
     def amend(
         self,
         request: Request | int,
-        value: Any = None,
+        value: AnswerLike = None,
         *,
         failure: str | Exception | None = None,
         cost: float | None = None,
-        x: Any = None,
+        x: PointsLike | None = None,
     ) -> None:
         """Correct a run that was told or added. What it was stays on record, in the history's `run_amended`.
 
@@ -298,24 +362,34 @@ class Loop:
         ----------
         request
             The request, or the run's id.
-        value, failure
-            As for `tell`. Outputs that a dict leaves out stay as they were.
+        value
+            The right answer. Outputs that a dict leaves out stay as they were.
+        failure
+            In place of a value, why the run is to count as failed.
         cost, x
-            As for `tell`. By default they stay as they were.
+            What was really spent, and the inputs that were really run. By default they stay as they were.
+
+        Examples
+        --------
+        >>> loop = mfbo.Loop(mfbo.tasks.Minimize(), {"twist": (0, 5)}, [1], budget=10)
+        >>> key = loop.add({"twist": 2.0}, value=31.0)
+        >>> loop.amend(key, 0.31)
+        >>> loop.result().fun
+        0.31
         """
         with self._turn.lock:
             amend_run(self._books, request, RunEntry(value, failure, cost, x))
 
     def run(
         self,
-        simulator: Simulator | Callable[..., Any] | None = None,
+        simulator: SimulatorLike | None = None,
         *,
         workers: int | None = None,
-        executor: Any = None,
+        executor: ExecutorLike = None,
         progress: bool | None = None,
-        callback: Callable[[Any], Any] | None = None,
-    ) -> Any:
-        """Ask, simulate and tell until the task stops.
+        callback: Callback = None,
+    ) -> TaskResult:
+        """Ask, simulate and tell until the task stops, and then release the store.
 
         Parameters
         ----------
@@ -326,7 +400,7 @@ class Loop:
         executor
             A `concurrent.futures.Executor` or a Dask `Client`. By default all of its workers are used.
         progress
-            Whether to show a bar; by default, on terminals and in notebooks.
+            Whether to show a progress bar; by default, on terminals and in notebooks.
         callback
             Called with the result so far after each run. Raising `StopIteration` ends the study, once the runs in
             flight are in.
@@ -335,6 +409,12 @@ class Loop:
         -------
         Result
             The task's. Any error carries the runs so far as its `result`, which `mfbo.last_result()` also returns.
+
+        Examples
+        --------
+        >>> simulator = mfbo.Simulator([lambda x: x[0] ** 2 + 0.1, lambda x: x[0] ** 2], costs=[1, 5])
+        >>> mfbo.Loop(mfbo.tasks.Minimize(), [(-1, 2)], simulator, budget=12, seed=0).run().stop_reason
+        'the budget is spent'
         """
         books, simulator = self._books, self._checked(simulator)
         if callback is not None and not callable(callback):
@@ -350,6 +430,11 @@ class Loop:
         ----------
         in_full
             Whether the store also keeps the whole answer where that is slow to work out, as it is in a calibration.
+
+        Returns
+        -------
+        str
+            Such as "best 0.031"; empty while there is no answer.
         """
         with self._turn.lock:
             return self._notes.note(in_full)
@@ -366,16 +451,6 @@ class Loop:
         self._books.recognise(simulator)
         _check_externals(simulator, setup.space)
         return simulator
-
-
-class Turn:
-    """Lets one thread at a time ask or tell. Unlike a bare lock, it can be copied with its loop."""
-
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
-
-    def __reduce__(self) -> tuple:
-        return Turn, ()
 
 
 def _check_externals(simulator: Simulator, space: Space) -> None:

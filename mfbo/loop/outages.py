@@ -121,7 +121,7 @@ class Outages:
 
     def _affords(self, cost: float, runs: int) -> bool:
         study = self._books.snapshot()
-        return study.affords(cost) and study.runs_left >= runs and study.seconds_left > 0
+        return bool(study.affords(cost)) and study.runs_left >= runs and study.seconds_left > 0
 
     def _calls(self, streak: Streak) -> int:
         """The runs of a vectorised block may all fail for one of them."""

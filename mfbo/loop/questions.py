@@ -75,8 +75,8 @@ class Questions:
         if isinstance(space, Pool):
             values = np.column_stack([values, self._positions(values, self.pool_labels(request))])
         values.flags.writeable = False
-        terms = {"space": space, "values": values, "level": float(level), "fidelity": self._fidelities.label(level)}
-        return replace(request, **terms, tag=None, question=self.current), np.isfinite(values).all(axis=1)
+        moved = replace(request, space=space, values=values, level=float(level), fidelity=self._fidelities.label(level))
+        return replace(moved, tag=None, question=self.current), np.isfinite(values).all(axis=1)
 
     def carry(self, evaluations: Iterable[Evaluation]) -> tuple[list[Evaluation], list[Evaluation]]:
         """The runs that today's terms can express, in those; and the others, as they were."""

@@ -17,7 +17,7 @@ from mfbo.tasks.result import Result
 
 def run_to_end(
     books: Books, team: Workers, notes: AnswerNotes, progress: bool | None, callback: Callable[[Any], Any] | None
-) -> Result:
+) -> Any:
     """It closes the `team` and the store."""
     bar = ProgressBar(progress, books.setup.budget, books.ledger.spent, notes.headline, wanted=bool(books.archive))
     driver = Driver(team, books)

@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from mfbo.fidelities import Fidelities
 from mfbo.loop.streaks import code_level
 from mfbo.records import Evaluation, Failure
+
+if TYPE_CHECKING:
+    from mfbo.tasks.result import Result
 
 #: A level whose first runs all raise a programming error is given up after this many.
 BUGS = 2
@@ -15,9 +18,19 @@ FAILURES = 20
 
 
 class SimulatorError(RuntimeError):
-    """The simulator does not work. `result` holds the runs so far."""
+    """The simulator does not work, so the study has stopped. A run that merely fails raises nothing.
 
-    result: Any = None
+    Examples
+    --------
+    >>> try:
+    ...     mfbo.minimize(lambda x: x["twsit"], {"twist": (0, 1)}, budget=10)
+    ... except mfbo.SimulatorError as error:
+    ...     print(set(error.result.history["run_status"]))
+    {'failed'}
+    """
+
+    #: The task's `Result` from the runs so far.
+    result: "Result | None" = None
 
 
 class AnswerError(SimulatorError, ValueError):

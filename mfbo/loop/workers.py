@@ -10,7 +10,7 @@ from concurrent import futures
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
 from dataclasses import dataclass, replace
 from math import inf
-from typing import Any
+from typing import Any, Protocol
 
 from mfbo import checks
 from mfbo.loop import job
@@ -28,6 +28,14 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 NOT_THE_RUNS = (BrokenExecutor, CancelledError, job.DeliveryError, job.OutageError)
 #: Seconds without workers before the first warning. The wait then doubles.
 FIRST_WARNING = 10.0
+
+
+class DaskClient(Protocol):
+    def get_executor(self) -> Executor: ...
+
+
+#: A `concurrent.futures.Executor`, or a Dask `Client`.
+ExecutorLike = Executor | DaskClient | None
 
 
 @dataclass(frozen=True, repr=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import singledispatch
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -44,7 +44,7 @@ def _optimum(result: OptimizationResult) -> Iterator[Block]:
         yield Definitions(lines)
         yield from _lines({f"limit on {name}": limit_text(ends) for name, ends in limits.items()})
     elif len(senses) > 1:
-        front = result.pareto.iloc[np.argsort(result.fun[:, 0])]
+        front = result.pareto.iloc[np.argsort(np.asarray(result.fun)[:, 0])]
         aims = [f"{sense}imise {name}" for name, sense in senses.items()]
         aims += [f"keep {name} {limit_text(ends)}" for name, ends in limits.items()]
         yield Paragraph(
@@ -60,13 +60,13 @@ def _optimum(result: OptimizationResult) -> Iterator[Block]:
 
 def _outputs_table(result: OptimizationResult, senses: dict[str, str], limits: dict[str, Any]) -> pd.DataFrame:
     intervals, holding = result.output_intervals(), set(result.limiting.query("kind == 'constraint'")["name"])
-    rows = []
-    for name in [*dict.fromkeys([*senses, *limits, *result.outputs])][:MOST_LISTED]:
+    rows, outputs = [], cast(dict[str, float], result.outputs)
+    for name in [*dict.fromkeys([*senses, *limits, *outputs])][:MOST_LISTED]:
         aim = [f"{senses[name]}imise"] if name in senses else []
         aim += [limit_text(limits[name])] if name in limits else []
         low, high = intervals.get(name, (np.nan, np.nan))
         interval = f"{low:.6g} to {high:.6g}" if low < high else ""
-        rows.append((name, result.outputs[name], interval, ", ".join(aim), "holds the answer back" * (name in holding)))
+        rows.append((name, outputs[name], interval, ", ".join(aim), "holds the answer back" * (name in holding)))
     return _without_empty(pd.DataFrame(rows, columns=["output", "value", "95% interval", "aim or limit", "remark"]))
 
 

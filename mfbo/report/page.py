@@ -48,7 +48,15 @@ def write_report(
     Returns
     -------
     Path
-        The file.
+        The file. It needs no network and runs no script.
+
+    Examples
+    --------
+    >>> loop = mfbo.Loop(mfbo.tasks.Minimize(), {"twist": (0, 5)}, [1], budget=10)
+    >>> loop.tell(loop.ask(), 0.31)
+    >>> from mfbo.report import write_report
+    >>> write_report(loop.result(), "wing.html").name
+    'wing.html'
     """
     if not isinstance(study, Result | str | os.PathLike):
         raise TypeError(f"study must be a result, or the file name of a store, not {study!r:.200}.")

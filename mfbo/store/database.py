@@ -50,9 +50,21 @@ _REMEDIES = {
 
 
 class StoreError(OSError, ValueError):
-    """A store cannot be used for this study. What it held is intact, and `result` has any runs so far."""
+    """A store cannot be used: it is another simulator's, in use, damaged or not writable. What it held is intact.
 
-    result: Any = None
+    Examples
+    --------
+    >>> mfbo.Loop(mfbo.tasks.Minimize(), {"twist": (0, 1)}, [1], budget=3, store="wing.db").run(lambda x: 1).spent
+    3.0
+    >>> try:
+    ...     mfbo.Loop(mfbo.tasks.Minimize(), {"depth": (0, 1)}, [1], budget=3, store="wing.db")
+    ... except mfbo.StoreError as error:
+    ...     print(error.result)
+    None
+    """
+
+    #: The task's `Result` from the runs so far, if the study had begun.
+    result: object = None
 
 
 def as_path(store: Any) -> Path:

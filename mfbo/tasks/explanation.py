@@ -62,6 +62,12 @@ class Explanation:
     probability_feasible, probability_best : float or None
         In an optimisation with a model, the chance that the point meets every constraint at the target, and that it
         also beats the answer so far, or with several objectives joins the front.
+
+    Examples
+    --------
+    >>> loop = mfbo.Loop(mfbo.tasks.Minimize(), {"twist": (0, 5)}, [1], budget=10)
+    >>> loop.explain(loop.ask()).reason
+    'This point spreads the runs over the space, before any model is trusted.'
     """
 
     reason: str

@@ -29,8 +29,7 @@ class FailureModel:
 
     def __init__(self, study: Study, runs: RunTable, start: State | None = None, level: float | None = None) -> None:
         self.study, self.runs, self.start = study, runs, start or {}
-        rows = np.flatnonzero((runs.levels == level) | (level is None))
-        self._rows = rows[thinned(2 * runs.levels[rows] + runs.ok[rows], MOST_LABELS, study.rng("labels"))]
+        self._rows = np.flatnonzero((runs.levels == level) | (level is None))
 
     def _scaled(self, features: Array, levels: Array | float, choice: Choice) -> Array:
         space, target = self.study.space, self.study.fidelities.target
@@ -41,10 +40,11 @@ class FailureModel:
     @cached_property
     def _fit(self) -> tuple[Choice, Classifier] | None:
         """Climb through the choices, from the last step's. That is kept until the runs have grown by a tenth."""
-        ok, levels = self.runs.ok[self._rows], self.runs.levels[self._rows]
-        if ok.all():
+        runs, rows = self.runs, self._rows
+        if runs.ok[rows].all():
             return None
-        features = self.study.space.features(self.runs.values[self._rows])
+        rows = rows[thinned(2 * runs.levels[rows] + runs.ok[rows], MOST_LABELS, self.study.rng("labels"))]
+        ok, levels, features = runs.ok[rows], runs.levels[rows], self.study.space.features(runs.values[rows])
         sizes = len(LENGTHSCALES), len(NOISES), len(LEVEL_DISTANCES) if np.ptp(levels) else 1
 
         @cache

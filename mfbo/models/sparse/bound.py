@@ -96,16 +96,17 @@ class Bound:
         return np.nan_to_num(self.problem.noise.known[rows]) + inferred, inferred
 
     def best_q(self, rows: Array, weight: float = 1.0) -> NaturalParameters:
-        """A level's new runs come after its old ones, so the sums over its leading runs are kept for the next fit."""
+        """A level's new runs come after its old ones, so what its leading runs add is kept for the next fit."""
         levels, rest = self.problem.training.levels[rows], np.ones(len(rows), bool)
-        parts = []
-        for first, count in zip(*np.unique(levels, return_index=True, return_counts=True)[1:], strict=True):
+        precision, shift = np.diag(self.prior_precision), np.zeros(len(self.prior_precision))
+        for level, count in zip(*np.unique(levels, return_counts=True), strict=True):
             if count >= KEPT_RUNS:
-                leading = np.flatnonzero(levels == levels[first])[: count - count % KEPT_RUNS]
-                parts.append(self._kept_sums(rows[leading]))
+                leading = np.flatnonzero(levels == level)[: count - count % KEPT_RUNS]
+                precision += weight * self._kept_precision(rows[leading])
+                shift += weight * self._shift(rows[leading])
                 rest[leading] = False
-        precision, shift = (weight * sum(own) for own in zip(*parts, self._sums(rows[rest]), strict=True))
-        return NaturalParameters(precision + np.diag(self.prior_precision), shift)
+        own_precision, own_shift = self._sums(rows[rest])
+        return NaturalParameters(precision + weight * own_precision, shift + weight * own_shift)
 
     def _sums(self, rows: Array) -> tuple[Array, Array]:
         """What some runs add to the precision and to the shift."""
@@ -118,15 +119,23 @@ class Bound:
             shift += scaled @ (root * self.problem.y[block])
         return precision + np.tril(precision, -1).T, shift
 
-    def _kept_sums(self, rows: Array) -> tuple[Array, Array]:
+    def _shift(self, rows: Array) -> Array:
+        """The second of `_sums` alone, in O(n m). It is not kept, since the outputs' scale may move between fits."""
+        problem, runs = self.problem, self.problem.training.rows(rows)
+        weighted, pieces = problem.y[rows] / self.noise(rows)[0], blocks(np.arange(len(rows)), len(self.inducing))
+        summed = np.sum([self.whitening.cross(runs.x[own], runs.levels[own]) @ weighted[own] for own in pieces], axis=0)
+        whitened = linalg.solve_triangular(self.whitening.factor, summed, lower=True)
+        return np.append(whitened, weighted @ problem.basis(runs.x, runs.levels)[:, self.trends])
+
+    def _kept_precision(self, rows: Array) -> Array:
         x, levels = self.problem.training.x[rows], self.problem.training.levels[rows]
         # The kernel is known by its values, since its parameters also hold those of other levels, which move.
         kernel = self.whitening.factor, self.features(x[:PROBES], levels[:PROBES])
         digest = hashlib.blake2b()
-        for array in (*kernel, self.inducing.x, x, levels, self.problem.y[rows], self.noise(rows)[0]):
+        for array in (*kernel, self.inducing.x, x, levels, self.noise(rows)[0]):
             digest.update(array.tobytes())
         if not (kept := _shelf(digest.digest())):
-            kept.append(self._sums(rows))
+            kept.append(self._sums(rows)[0])
         return kept[0]
 
     def value(self, rows: Array, best: NaturalParameters) -> float:
@@ -193,6 +202,6 @@ class Bound:
 
 
 @lru_cache(maxsize=16)
-def _shelf(digest: bytes) -> list[tuple[Array, Array]]:
-    """A place for the sums that have this digest, which is empty at first."""
+def _shelf(digest: bytes) -> list[Array]:
+    """A place for the precision that has this digest, which is empty at first."""
     return []

@@ -90,7 +90,7 @@ def _round(surrogate: OptimizationSurrogate, choice: Choice, length: int) -> Arr
 
 def next_in_round(study: Study, region: Region) -> Proposal | None:
     """The next run of a round in progress, unless one has failed since, or it would leave the target too little."""
-    if (following := queued(study, region)) is None:
+    if not study.memory or (following := queued(study, region)) is None:
         return None
     failed = any(run.failure for run in study.evaluations[study.memory["told"] :])
     reserve = study.cost(study.fidelities.target) or 0.0

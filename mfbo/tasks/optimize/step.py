@@ -56,7 +56,7 @@ class Step:
 
         anchors = np.vstack([surrogate.recommendations, surrogate.anchors]) if anchors is None else anchors
         values, scores = explore(score, surrogate.region, anchors, study.rng(origin, study.next_id))
-        row, column = np.unravel_index(scores.argmax(), scores.shape)
+        row, column = divmod(int(scores.argmax()), len(levels))
         worth = float(scores[row, column]) + np.log(surrogate.reserve or 1.0)
         return Choice(values[row], levels[column], worth, origin, Tried(values, scores, levels))
 

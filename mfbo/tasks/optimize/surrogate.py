@@ -196,7 +196,7 @@ class OptimizationSurrogate(Surrogate):
 
     @cached_property
     def ranked(self) -> Array:
-        """The values of the allowed runs at any level, best first. Of many, only the latest and the lowest are judged."""
+        """The values of the allowed runs at any level, best first. Of many, only the latest and the lowest."""
         runs = self.runs
         rows = np.flatnonzero(runs.ok & self.region.allows(runs.values))
         if len(rows) > MOST_RANKED:
