@@ -19,8 +19,8 @@ SINGLE_OUTPUT = "y"
 ADDED, CONTROL = "added", "control"
 #: A number, a vector, or a dict of those by output.
 OutputsLike: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
-#: A task's own note on a request, in JSON's types.
-Tag: TypeAlias = dict[str, Any] | None
+#: A task's own note on a request: usually a dict or None, but any of JSON's types.
+Tag: TypeAlias = dict[str, Any] | Any
 
 
 def default_output_names(count: int) -> tuple[str, ...]:

@@ -58,7 +58,8 @@ def calibrate(
         The measurements, in the form of the simulator's answer: a number, a vector, or a dict with some of its outputs.
         A DataFrame holds repeated measurements, a row for each.
     budget
-        The most that may be spent, in the units of `costs`.
+        The most that may be spent, in the units of the simulator's costs. With one that no study could use up, such as
+        1e9, the study stops once it has converged.
     noise_std
         The standard deviation of their Gaussian noise: one number, one per measurement, or a dict by output. In place
         of a number, a `scipy.stats` distribution infers it under that prior, and None under a vague one.
@@ -81,7 +82,7 @@ def calibrate(
     correlations
         The prior's rank correlations by pair of inputs, such as {("load", "span"): 0.6}.
     seed
-        Repeats a study. By default it is the store's, or else a fresh one.
+        The same seed repeats a study that has one worker. By default it is the store's, or else a fresh one.
     data
         Runs already made, or the path of another study's store. They are free. By default they are those that the store
         was last given.
@@ -89,17 +90,19 @@ def calibrate(
         The emulator's model: one of `mfbo.models`, or your own.
     acquisition
         Must be None. Calibration chooses its runs by a rule of its own.
-    max_runs, max_seconds
-        Further limits: on the number of runs, and on the wall-clock time after which no run starts.
+    max_runs
+        The most runs that may be made, at all levels together.
+    max_seconds
+        The wall-clock time after which no run starts.
     store
-        A file that keeps every request and result. If it holds runs of this simulator, the loop resumes with them,
-        whatever was asked before. The loop has it to itself until `run` ends or `close` is called.
+        A file that keeps every request and result. If it holds runs of this simulator, the study resumes with them,
+        whatever was asked before. Only one study at a time may use it.
     workers
         How many runs to make at once: on local processes, or on `executor`. One runs in the calling thread.
     executor
         A `concurrent.futures.Executor` or a Dask `Client`. By default all of its workers are used.
     progress
-        Whether to show a bar; by default, on terminals and in notebooks.
+        Whether to show a progress bar; by default, on terminals and in notebooks.
     callback
         Called with the result so far after each run. Raising `StopIteration` ends the study, once the runs in flight
         are in.

@@ -54,7 +54,8 @@ def minimize(
         candidates. The simulator gets a dict, an array or a row to match. A `scipy.stats` distribution is an uncertain
         input, which is not chosen.
     budget
-        The most that may be spent, in the units of `costs`.
+        The most that may be spent, in the units of the simulator's costs. With one that no study could use up, such as
+        1e9, the study stops once it has converged.
     objective
         An output's name, when the simulator returns a dict, or a formula of the outputs and the named inputs: text such
         as `"drag / lift"`, a function of a dict of them, or a `Misfit`. `{"drag": "min", "lift": "max"}` asks for the
@@ -75,7 +76,7 @@ def minimize(
     x0
         The design in use today, or a list of them. Each is run first, at the target, so the answer is never worse.
     seed
-        Repeats a study. By default it is the store's, or else a fresh one.
+        The same seed repeats a study that has one worker. By default it is the store's, or else a fresh one.
     data
         Runs already made, or the path of another study's store. They are free. By default they are those that the store
         was last given.
@@ -84,17 +85,19 @@ def minimize(
     acquisition
         How a run is valued: "improvement" (the default), "entropy", "knowledge", one of `mfbo.acquisition`, a function
         from a `LookAhead` to log gains, or one of emukit's.
-    max_runs, max_seconds
-        Further limits: on the number of runs, and on the wall-clock time after which no run starts.
+    max_runs
+        The most runs that may be made, at all levels together.
+    max_seconds
+        The wall-clock time after which no run starts.
     store
-        A file that keeps every request and result. If it holds runs of this simulator, the loop resumes with them,
-        whatever was asked before. The loop has it to itself until `run` ends or `close` is called.
+        A file that keeps every request and result. If it holds runs of this simulator, the study resumes with them,
+        whatever was asked before. Only one study at a time may use it.
     workers
         How many runs to make at once: on local processes, or on `executor`. One runs in the calling thread.
     executor
         A `concurrent.futures.Executor` or a Dask `Client`. By default all of its workers are used.
     progress
-        Whether to show a bar; by default, on terminals and in notebooks.
+        Whether to show a progress bar; by default, on terminals and in notebooks.
     callback
         Called with the result so far after each run. Raising `StopIteration` ends the study, once the runs in flight
         are in.
@@ -172,7 +175,8 @@ def maximize(
         candidates. The simulator gets a dict, an array or a row to match. A `scipy.stats` distribution is an uncertain
         input, which is not chosen.
     budget
-        The most that may be spent, in the units of `costs`.
+        The most that may be spent, in the units of the simulator's costs. With one that no study could use up, such as
+        1e9, the study stops once it has converged.
     objective
         An output's name, when the simulator returns a dict, or a formula of the outputs and the named inputs: text such
         as `"drag / lift"`, a function of a dict of them, or a `Misfit`. `{"drag": "min", "lift": "max"}` asks for the
@@ -193,7 +197,7 @@ def maximize(
     x0
         The design in use today, or a list of them. Each is run first, at the target, so the answer is never worse.
     seed
-        Repeats a study. By default it is the store's, or else a fresh one.
+        The same seed repeats a study that has one worker. By default it is the store's, or else a fresh one.
     data
         Runs already made, or the path of another study's store. They are free. By default they are those that the store
         was last given.
@@ -202,17 +206,19 @@ def maximize(
     acquisition
         How a run is valued: "improvement" (the default), "entropy", "knowledge", one of `mfbo.acquisition`, a function
         from a `LookAhead` to log gains, or one of emukit's.
-    max_runs, max_seconds
-        Further limits: on the number of runs, and on the wall-clock time after which no run starts.
+    max_runs
+        The most runs that may be made, at all levels together.
+    max_seconds
+        The wall-clock time after which no run starts.
     store
-        A file that keeps every request and result. If it holds runs of this simulator, the loop resumes with them,
-        whatever was asked before. The loop has it to itself until `run` ends or `close` is called.
+        A file that keeps every request and result. If it holds runs of this simulator, the study resumes with them,
+        whatever was asked before. Only one study at a time may use it.
     workers
         How many runs to make at once: on local processes, or on `executor`. One runs in the calling thread.
     executor
         A `concurrent.futures.Executor` or a Dask `Client`. By default all of its workers are used.
     progress
-        Whether to show a bar; by default, on terminals and in notebooks.
+        Whether to show a progress bar; by default, on terminals and in notebooks.
     callback
         Called with the result so far after each run. Raising `StopIteration` ends the study, once the runs in flight
         are in.

@@ -4,7 +4,7 @@ The sheet says what was run. So a row is stored as it is written, or refused.
 """
 
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -131,7 +131,7 @@ class Sheet:
             asked = [request.fidelity] * len(rows)
             if fidelities.continuous:
                 written = cells.numbers(column)
-                scale = min(np.abs(asked[0]), np.ptp(fidelities.labels))
+                scale = min(abs(cast(float, request.fidelity)), np.ptp(fidelities.labels))
                 same = np.isnan(written) | (np.abs(written - request.fidelity) <= CLOSE * scale)
             else:
                 same = _are_choices(column, asked, fidelities.labels)
