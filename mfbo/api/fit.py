@@ -1,5 +1,9 @@
 """Fit an emulator to runs already made."""
 
+from os import PathLike
+
+import pandas as pd
+
 from mfbo import checks
 from mfbo.data import Data
 from mfbo.emulator import Emulator
@@ -33,7 +37,7 @@ def fit(
     space
         The inputs' ranges and kinds, such as log scales. By default, the ranges of the data.
     ordered
-        False when the cheap levels are separate sources that do not refine one another.
+        False when the cheap levels are separate sources, with no order of accuracy among them.
 
     Returns
     -------
@@ -53,7 +57,7 @@ def fit(
     array([2.])
     """
     if not isinstance(data, Data):
-        raise TypeError(f"data must be mfbo.Data, such as Data.from_arrays(xs, ys), not {type(data).__name__}.")
+        raise TypeError(f"data must be mfbo.Data, not {type(data).__name__}. {_way_to_data(data)}")
     space = Space.covering(data.inputs, data.named) if space is None else as_space(space)
     if data.continuum and not ordered:
         raise ValueError("ordered=False cannot apply to a continuous fidelity: a range of settings has an order.")
@@ -68,3 +72,11 @@ def fit(
         as_noise(noise, fidelities),
         checks.seed_or_fresh(seed),
     )
+
+
+def _way_to_data(given: object) -> str:
+    if isinstance(given, pd.DataFrame):
+        return "Use Data.from_frame(frame, inputs, outputs); a result's history needs only the frame."
+    if isinstance(given, str | PathLike):
+        return "Use Data.from_csv(path, inputs, outputs) or Data.from_excel; for a store, mfbo.load(path).emulator."
+    return "Use Data.from_arrays(xs, ys), with an array of each for every level."

@@ -54,7 +54,8 @@ def runs_against_cost(
         )
         own, inside = groups == position, (y >= low) & (y <= high)
         if (own & np.isfinite(y)).any():
-            ax.scatter(cost[own & inside & ~broken], y[own & inside & ~broken], size, colour, label=level_name(label))
+            name = level_name(label, target=0 < position == len(labels) - 1)
+            ax.scatter(cost[own & inside & ~broken], y[own & inside & ~broken], size, colour, label=name)
             ax.scatter(cost[own & inside & broken], y[own & inside & broken], size, "none", edgecolors=colour)
         for rows, edge, marker in ((own & (y < low), 0.015, "v"), (own & (y > high), 0.985, "^")):
             if rows.any():

@@ -26,9 +26,11 @@ def quiver(
 
     `run_x` and `run_y` are (n, 2). Runs fade with their `nearness` to the plane, from 1 to 0.
     """
-    ax = axes_or_new(ax)
-    shading = ax.pcolormesh(*grids, np.hypot(std[..., 0], std[..., 1]), cmap="Blues", vmin=0, shading="gouraud")
-    shading.set_clim(0, 1.4 * shading.get_clim()[1])
+    from matplotlib.colors import LinearSegmentedColormap
+
+    # Dark arrows must show on every shade.
+    ax, pale = axes_or_new(ax), LinearSegmentedColormap.from_list("pale", ["white", "#6BAED6"])
+    shading = ax.pcolormesh(*grids, np.hypot(std[..., 0], std[..., 1]), cmap=pale, vmin=0, shading="gouraud")
     ax.figure.colorbar(shading, ax=ax, label="standard deviation")
     step, spans = max(len(grids[0]) // ARROWS, 1), np.ptp(grids, axis=1)
     shown = slice(step // 2, None, step)

@@ -8,8 +8,9 @@ import numpy as np
 from mfbo.arrays import Array
 from mfbo.plots.style import axes_or_new, level_colour, plain
 
-#: The most bars, and the most decades below the last upper end.
-MOST_INPUTS, DECADES = 12, 3
+MOST_INPUTS = 12
+#: The most decades shown below the last upper end, and above it.
+DECADES, DECADES_ABOVE = 3, 2
 
 
 def convergence(cost: Array, probability: Array, low: Array, high: Array, ax: Any = None) -> Any:
@@ -21,6 +22,7 @@ def convergence(cost: Array, probability: Array, low: Array, high: Array, ax: An
         ax.fill_between(cost, np.maximum(low, floor), np.maximum(high, floor), color=colour, alpha=0.2, lw=0)
         ax.plot(cost, np.maximum(probability, floor), "o-", color=colour, ms=3, label="estimate, with 95% interval")
         ax.set_yscale("log")
+        ax.set_ylim(top=min(ax.get_ylim()[1], floor * 10 ** (DECADES + DECADES_ABOVE)))
         ax.legend()
     return ax
 

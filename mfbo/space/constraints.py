@@ -17,6 +17,7 @@ from mfbo.space.variables import Categorical
 #: Equalities hold to this, relative to their size or to 1. Inequalities hold exactly.
 EQUALITY_TOLERANCE = 1e-10
 STEP = 1e-6
+#: One of SciPy's constraints, or a function of x that returns True where it is allowed.
 InputConstraint: TypeAlias = (
     optimize.LinearConstraint | optimize.NonlinearConstraint | Mapping[str, object] | Callable[..., bool | np.bool_]
 )

@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 
 from mfbo import checks
 from mfbo.arrays import Array
-from mfbo.space.variables import Categorical, Real, Variable
+from mfbo.space.variables import Categorical, Fixed, Real, Variable
 
 #: Each choice of a category costs a model a feature.
 MOST_CHOICES = 1000
@@ -109,6 +109,11 @@ class Space:
         """The values of the inputs that cannot vary, by name."""
         columns = self.columns(self.from_unit(np.zeros((1, self.dim))))
         return {name: columns[name].tolist()[0] for name, free in zip(self.names, self.free, strict=True) if not free}
+
+    @cached_property
+    def _fixed(self) -> dict[str, float]:
+        """The inputs that a point by name may leave out."""
+        return {name: v.value for name, v in zip(self.names, self.variables, strict=True) if isinstance(v, Fixed)}
 
     def _each(self, method: str, columns: Array) -> list[Array]:
         return [getattr(variable, method)(columns[:, j]) for j, variable in enumerate(self.variables)]
@@ -270,7 +275,7 @@ class Space:
         Parameters
         ----------
         x
-            One point or many: an array, or a table, dict or row by name.
+            One point or many: an array, or a table, dict or row by name, which may leave out fixed inputs.
 
         Returns
         -------
@@ -288,8 +293,12 @@ class Space:
     def _split(self, x: Any) -> Sequence[Array]:
         if isinstance(x, list | tuple) and x and isinstance(x[0], Mapping | pd.Series):
             x = pd.DataFrame(x)
-        if isinstance(x, pd.DataFrame | Mapping) or (isinstance(x, pd.Series) and self.names[0] in x.index.map(str)):
+        if isinstance(x, pd.DataFrame | Mapping) or (
+            isinstance(x, pd.Series) and x.index.map(str).isin(self.names).any()
+        ):
             columns = {str(name): column for name, column in x.items()}
+            if self.named:
+                columns = self._fixed | columns
             missing = [name for name in self.names if name not in columns]
             if not missing:
                 found = [np.atleast_1d(np.asarray(columns[name], dtype=_kept(columns[name]))) for name in self.names]

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from mfbo import checks
 from mfbo.arrays import Array
 from mfbo.space.grid import StepGrid
+from mfbo.space.random_variables import as_frozen
 
 #: Finer steps than this many to a range would be lost in rounding.
 MOST_STEPS = 1e12
@@ -385,9 +386,15 @@ class FrozenDistribution(Protocol):
     def ppf(self, q: ArrayLike, /) -> ArrayLike: ...
 
 
+class RandomVariable(Protocol):
+    """SciPy's newer `stats.Normal(mu=10, sigma=1)` or `stats.Uniform(a=0, b=1)`."""
+
+    def icdf(self, p: ArrayLike, /) -> ArrayLike: ...
+
+
 #: One input: a range `(low, high)`, a `Real`, `Integer`, `Categorical` or `Fixed`, a number, which is held fixed, or a
 #: `scipy.stats` distribution such as `stats.norm(10, 1)`.
-VariableLike = Variable | tuple[float, float] | list[float] | float | FrozenDistribution
+VariableLike = Variable | tuple[float, float] | list[float] | float | FrozenDistribution | RandomVariable
 
 
 def as_variable(definition: Any) -> Variable:
@@ -397,6 +404,8 @@ def as_variable(definition: Any) -> Variable:
         return Fixed(definition)
     if hasattr(definition, "dist") and hasattr(definition, "ppf"):
         return Distribution(definition)
+    if hasattr(definition, "icdf") and hasattr(definition, "iccdf") and not isinstance(definition, type):
+        return Distribution(as_frozen(definition))
     if isinstance(definition, tuple | list | np.ndarray) and len(definition) == 2:
         low, high = definition
         if checks.is_number(low) and checks.is_number(high):

@@ -141,6 +141,9 @@ class Result:
         """
         return {}
 
+    def _title(self) -> str:
+        return type(self).__name__
+
     def __repr__(self) -> str:
         runs, fidelities = self._by_fidelity(lambda evaluation: len(evaluation.ok), unused=0), self.study.fidelities
         counted = ", ".join(f"{count} at {label!r}" for label, count in runs.items() if count)
@@ -154,7 +157,7 @@ class Result:
         if failed and (first := failed[0].failure):
             lines["failed"] = f"{sum((~evaluation.ok).sum() for evaluation in failed)}, first with {first.reason:.200}"
         lines["stopped"] = self.stop_reason or "not yet"
-        return "\n  ".join([type(self).__name__, *(f"{label}: {text}" for label, text in lines.items())])
+        return "\n  ".join([self._title(), *(f"{label}: {text}" for label, text in lines.items())])
 
 
 def emulator_of(study: Study, names: Sequence[str]) -> Emulator:

@@ -94,3 +94,14 @@ def test_mistakes_are_named(make, message):
 def test_too_many_categories_are_refused_by_name(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_a_point_by_name_may_leave_out_a_fixed_input():
+    space = as_space({"albedo": 0.2, "tilt": (0, 80)})
+    for x in ({"tilt": 30}, pd.Series({"tilt": 30}), pd.DataFrame({"tilt": [30]}), [{"tilt": 30}]):
+        assert space.parse(x).tolist() == [[0.2, 30]]
+    assert space.parse({"tilt": [10, 20]}).tolist() == [[0.2, 10], [0.2, 20]]
+    with pytest.raises(ValueError, match="held at 0.2"):
+        space.parse({"tilt": 30, "albedo": 0.3})
+    with pytest.raises(ValueError, match="'tilt' is missing"):
+        space.parse({"albedo": 0.2})

@@ -132,19 +132,24 @@ class Insights:
         if self._foresight is None:
             return ""
         (better, correlation), runs = self._foresight, self._surrogate.runs
+        paid, ratio = self.cheap_levels_paid, vars(self).get("_error_ratio", np.nan)
         verdict = {
             True: "they paid",
             False: "there is no sign that they paid",
             None: "too few runs at the target to say",
         }
-        text = verdict[self.cheap_levels_paid]
-        text += f". Alone, they put the answer in the best {max(better, 0.01):.0%} of the space"
+        findings = {
+            f"Alone, they put the answer in the best {max(better, 0.01):.0%} of the space": better <= SHORTLIST,
+        }
         if np.isfinite(correlation):
-            text += f", and ranked the target's runs with a correlation of {correlation:.2f}"
+            ranking = f"Their rank correlation with the target's runs is {correlation:.2f}"
+            findings[ranking] = abs(correlation) >= FAITHFUL
+        if np.isfinite(ratio):
+            findings[f"Without them, the model's error is {ratio:.2g} times as large"] = ratio >= HELPFUL
+        # One finding is enough for them to have paid, and the others would seem to deny it.
+        shown = [finding for finding, favourable in findings.items() if favourable or not paid]
         share = runs.costs[runs.levels < self._surrogate.target].sum() / (runs.costs.sum() or 1)
-        if np.isfinite(ratio := vars(self).get("_error_ratio", np.nan)):
-            text += f". Without them, the model's error is {ratio:.2g} times as large"
-        return f"{text}. They took {share:.0%} of the spending"
+        return ". ".join([verdict[paid], *shown, f"They took {share:.0%} of the spending"])
 
     def _budget_in_words(self) -> str:
         if self.more_budget_pays is None or not self._target_runs:

@@ -252,7 +252,7 @@ class OptimizationResult(Result):
                 "x": f"None: none of the {tried} target runs is {'probably ' * bool(surrogate.noisy)}feasible"
                 if tried
                 else "None: no run at the target level has succeeded"
-            }
+            } | self._closest()
         if isinstance(self.fun, np.ndarray):
             ranges = zip(surrogate.names, self.fun.min(axis=0), self.fun.max(axis=0), strict=False)
             return {
@@ -260,15 +260,32 @@ class OptimizationResult(Result):
                 **{name: f"{low:.6g} to {high:.6g}" for name, low, high in ranges},
                 **self._against_baseline(),
             }
-        x = self.x
-        lines = {
-            "x": f"row {np.asarray(x.name).tolist()!r}" if isinstance(x, pd.Series) else _rounded(x),
-            "fun": f"{self.fun:.6g}",
-        }
+        lines = {"x": _shown_point(self.x), "fun": f"{self.fun:.6g}"}
         if surrogate.noisy:
             lines["fun"] += " (estimated from noisy runs; 95% interval {:.6g} to {:.6g})".format(*self.interval())
         lines |= self._against_baseline()
         return lines | ({"outputs": _rounded(shown)} if len(shown := self._shown_outputs()) > 1 else {})
+
+    def _closest(self) -> dict[str, str]:
+        """The target run whose worst breach is least, each constraint being measured in its own spread."""
+        surrogate, runs = self._surrogate, self._surrogate.runs
+        rows = np.flatnonzero((runs.levels == surrogate.target) & runs.ok)
+        if not len(rows):
+            return {}
+        outputs, (low, high) = runs.outputs[rows], surrogate.goal.bounds(surrogate.names)
+        breaches = np.maximum(np.maximum(low - outputs, outputs - high), 0)
+        spreads = outputs.std(axis=0)
+        best = (breaches / np.where(spreads > 0, spreads, 1)).max(axis=1).argmin()
+        phrases = [
+            f"{surrogate.names[j]} = {outputs[best, j]:.6g} against "
+            + (f"at least {low[j]:.6g}" if outputs[best, j] < low[j] else f"at most {high[j]:.6g}")
+            for j in np.flatnonzero(breaches[best])
+        ]
+        x = _shown_point(self.study.space.point(runs.values[rows[best]]))
+        return {"closest": f"{'; '.join(phrases)}, at {x}"} if phrases else {}
+
+    def _title(self) -> str:
+        return OptimizationResult.__name__
 
     def _shown_outputs(self) -> dict[str, float]:
         return self._front_outputs()[0]
@@ -323,6 +340,10 @@ class OptimizationResult(Result):
             ax,
             broken.sum(axis=1) > 0,
         )
+
+
+def _shown_point(x: Any) -> str:
+    return f"row {np.asarray(x.name).tolist()!r}" if isinstance(x, pd.Series) else _rounded(x)
 
 
 def _rounded(point: Any) -> str:

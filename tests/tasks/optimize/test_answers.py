@@ -88,3 +88,14 @@ def test_a_noisy_front_has_an_interval_for_each_value():
     (low, high), x = front.interval(0.999), np.ravel(front.x)
     assert ((low[:, 0] < x**2) & (x**2 < high[:, 0])).all()
     np.testing.assert_array_equal([low[:, 1], high[:, 1]], [x, x])
+
+
+@pytest.mark.parametrize("objective", ["mass", "2 * mass"])
+def test_without_a_feasible_run_the_closest_is_shown(objective):
+    task = mfbo.tasks.Minimize(objective, {"lift": (5, None), "mass": (None, 9)})
+    loop = mfbo.Loop(task, {"span": (0, 1)}, [1], budget=10, seed=0)
+    for span, lift in [(0.1, 1.0), (0.5, 4.5), (0.9, 3.0)]:
+        loop.add({"span": span}, 0, {"mass": span, "lift": lift})
+    printed = repr(loop.result())
+    assert printed.startswith("OptimizationResult\n")
+    assert "closest: lift = 4.5 against at least 5, at span=0.5\n" in printed
