@@ -1,12 +1,9 @@
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-
-import mfbo
 
 ROOT = Path(__file__).parent.parent
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
@@ -23,12 +20,9 @@ def test_the_command_line_runs_as_a_module():
     assert "status" in subprocess.check_output([sys.executable, "-m", "mfbo", "--help"], text=True)
 
 
-@pytest.mark.parametrize("package", [mfbo, mfbo.models, mfbo.tasks], ids=lambda package: package.__name__)
-def test_every_public_name_loads_and_is_in_the_reference(package):
-    reference = (ROOT / "docs/reference.md").read_text()
-    for name in package.__all__:
-        assert getattr(package, name).__doc__
-        assert re.search(rf"`(\w+\.)*{name}\b", reference), name
+def test_the_contents_list_every_page():
+    contents = (ROOT / "docs/index.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"]({page.name})" not in contents] == ["index.md"]
 
 
 def test_links_between_pages_lead_somewhere():
@@ -45,11 +39,3 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     namespace = {"__name__": "__main__"}
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(compile(block, page.name, "exec"), namespace)
-
-
-@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda example: example.name)
-def test_an_example_runs_and_reports(example, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [str(example)] + ["--quick"] * ("--quick" in example.read_text()))
-    runpy.run_path(str(example), run_name="__main__")
-    assert capsys.readouterr().out

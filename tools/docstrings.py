@@ -14,9 +14,8 @@ from collections.abc import Iterator
 from numpydoc.docscrape import NumpyDocString
 from numpydoc.validate import validate
 
-from mfbo.tasks import Result
 from tools import public
-from tools.public import PublicName
+from tools.public import PublicName, described
 
 #: numpydoc's checks of the layout. Types come from the signature, and a summary may be a noun phrase.
 LAYOUT = {"GL03", "GL05", "GL06", "GL07", "SS03", "SS04", "SS06", "PR10"}
@@ -55,28 +54,8 @@ def _layout(name: PublicName) -> Iterator[str]:
         yield from (message for code, message in validate(name.path)["errors"] if code in LAYOUT)
 
 
-def described(sections: NumpyDocString, *titles: str) -> dict[str, str]:
-    """The description of each name in those sections."""
-    return {
-        name.strip().lstrip("*"): "\n".join(entry.desc)
-        for title in titles
-        for entry in sections[title]
-        for name in entry.name.split(",")
-    }
-
-
-def _signature(target: object) -> list[str]:
-    if inspect.isclass(target):
-        constructed = any("__init__" in vars(base) for base in public.own_classes(target))
-        # Only a task makes its result.
-        is_result = issubclass(target, Result) and target is not Result
-        if not constructed or is_result or getattr(target, "_is_protocol", False):
-            return []
-    return [key for key in inspect.signature(target).parameters if key != "self" and not key.startswith("_")]
-
-
 def _parameters(name: PublicName, sections: NumpyDocString) -> Iterator[str]:
-    taken = _signature(name.target)
+    taken = public.parameters(name.target)
     texts = described(sections, "Parameters", "Other Parameters")
     # A dataclass that users only read may list its fields as attributes.
     fields = described(sections, "Attributes")

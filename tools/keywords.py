@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from numpydoc.docscrape import NumpyDocString
 
-from tools.docstrings import described
+from tools.public import described
 
 WIDTH = 120
 LOOP = ("mfbo.Loop", "mfbo.Loop.run")

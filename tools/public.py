@@ -9,7 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+from numpydoc.docscrape import NumpyDocString
 from sphinx.pycode import ModuleAnalyzer
+
+from mfbo.tasks import Result
 
 #: The modules whose `__all__` is public.
 MODULES = (
@@ -76,7 +79,9 @@ def members(owner: PublicName) -> list[PublicName]:
     found = []
     for name in sorted(name for name in names if name == "__call__" or not name.startswith("_")):
         member = PublicName(f"{owner.path}.{name}", getattr(owner.target, name, None), is_member=True)
-        if (member.is_property or inspect.isroutine(member.target)) and not _is_private(owner.target, name):
+        # scikit-learn adds methods of its own to an estimator's class.
+        is_method = inspect.isroutine(member.target) and member.target.__module__.startswith("mfbo.")
+        if (member.is_property or is_method) and not _is_private(owner.target, name):
             found.append(member)
     return found
 
@@ -91,6 +96,37 @@ def everything() -> Iterator[PublicName]:
     for name in exported():
         yield name
         yield from members(name)
+
+
+def parameters(target: object) -> dict[str, inspect.Parameter]:
+    """What a user passes to a function, a method or a class."""
+    if inspect.isclass(target):
+        constructed = any("__init__" in vars(base) for base in own_classes(target))
+        # Only a task makes its result.
+        is_result = issubclass(target, Result) and target is not Result
+        if not constructed or is_result or getattr(target, "_is_protocol", False):
+            return {}
+    taken = inspect.signature(target).parameters
+    return {key: parameter for key, parameter in taken.items() if key != "self" and not key.startswith("_")}
+
+
+def described(sections: NumpyDocString, *titles: str) -> dict[str, str]:
+    """The description of each name in those sections."""
+    return {
+        name.strip().lstrip("*"): "\n".join(entry.desc)
+        for title in titles
+        for entry in sections[title]
+        for name in entry.name.split(",")
+    }
+
+
+def described_attributes(cls: type) -> dict[str, tuple[str, str]]:
+    """The stated type and the description of each attribute that is more than a stored parameter."""
+    found = {name: ("", comment) for name, comment in attributes(cls).items() if comment}
+    for base in reversed(own_classes(cls)):
+        for entry in NumpyDocString(inspect.cleandoc(base.__doc__ or ""))["Attributes"]:
+            found |= {name.strip(): (entry.type, "\n".join(entry.desc)) for name in entry.name.split(",")}
+    return found
 
 
 def attributes(cls: type) -> dict[str, str]:

@@ -40,7 +40,7 @@ class EmukitModel(PosteriorView):
     noise
         "auto" (inferred), False (none), or a standard deviation for all levels or for each.
     ordered
-        False when the cheap levels are separate sources that do not refine one another.
+        False when the cheap levels are separate sources, with no order of accuracy among them.
     seed
         The seed of the fit's random restarts, or None for a fresh one.
 

@@ -36,7 +36,7 @@ class MultiFidelityRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     noise
         "auto" (inferred), False (none), or a standard deviation for all levels or for each.
     ordered
-        False when the cheap levels are separate sources that do not refine one another.
+        False when the cheap levels are separate sources, with no order of accuracy among them.
     random_state
         The seed of the fit, or None for a fresh one.
 

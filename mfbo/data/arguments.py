@@ -10,6 +10,7 @@ Columns = Hashable | Sequence[Hashable]
 NestedColumns = Columns | Mapping[Any, Any]
 #: A file, or a dict of files by level, cheapest first.
 Files = str | PathLike | Mapping[Any, str | PathLike]
+#: A number, a word, or a list of them.
 Markers = float | str | Sequence[float | str]
-#: What marks a failed run: a number, a word, a list of them, or a dict of those by output.
+#: What marks a failed run: `Markers`, or a dict of them by output.
 MissingLike = Markers | Mapping[str, Markers]

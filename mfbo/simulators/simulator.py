@@ -15,6 +15,7 @@ from mfbo.space import PointsLike
 NoiseLevels = dict[str | None, tuple[float, ...]]
 #: A function, or a list or a dict by name of functions, cheapest first.
 LevelsLike = Callable[..., object] | Sequence[Callable[..., object]] | Mapping[Any, Callable[..., object]]
+#: One level's noise: "auto" (inferred), False (none), or a standard deviation.
 LevelNoise = bool | float | str | None
 #: The noise of the outputs: "auto" (inferred), False (none), or a standard deviation. Give one for all levels, a list
 #: or a dict by level, or a dict of those by output.
@@ -39,9 +40,10 @@ class Simulator:
     fidelities
         The settings that the one function takes: a list, cheapest first, or a `Real` or `Integer` range.
     target
-        The level whose answer is wanted, when it is not the last or the dearest. Without it, falling costs are refused.
+        The level whose answer is wanted, when it is not the last or the most expensive.
+        Without it, falling costs are refused.
     ordered
-        False when the cheap levels are separate sources that do not refine one another.
+        False when the cheap levels are separate sources, with no order of accuracy among them.
     vectorized
         Whether each level maps (n, d) inputs, or a dict of columns, to n answers.
     stochastic

@@ -52,8 +52,8 @@ class UMBridge(External):
     patience
         Seconds for which to retry a server that is unavailable. The study then stops, and the run is not charged.
     compare_levels
-        Whether to stop a study whose levels answer alike, as they do when the server ignores `fidelity_key`. That
-        usually takes one run at the cheapest level for each of the others.
+        Whether to stop a study whose levels give identical outputs, as they do when the server ignores
+        `fidelity_key`. That usually takes one run at the cheapest level for each of the others.
 
     Examples
     --------

@@ -1,0 +1,70 @@
+"""Link each public name in backticks to its entry in the reference."""
+
+import inspect
+import re
+from collections import Counter
+from functools import cache
+
+from docutils import nodes
+from sphinx import addnodes
+from sphinx.transforms import SphinxTransform
+
+from tools import public
+from tools.site import aliases
+
+#: A name, alone or as it is called.
+MENTION = re.compile(r"([\w.]+)(\(.*\))?", re.DOTALL)
+#: Without `mfbo.` or brackets these are more often an input, a method or an attribute.
+AMBIGUOUS = ("load", "fit")
+
+
+@cache
+def entries() -> frozenset[str]:
+    """The full name of everything in the reference."""
+    classes = [name for name in public.exported() if inspect.isclass(name.target)]
+    return frozenset(
+        [
+            *(name.path for name in public.everything()),
+            *(f"{name.path}.{attribute}" for name in classes for attribute in public.described_attributes(name.target)),
+            *aliases.used(),
+        ]
+    )
+
+
+@cache
+def spellings() -> dict[str, str]:
+    """Each entry by its full name, and by every shorter form of it that means nothing else."""
+    exported = {name.path for name in public.exported()}
+    forms = [
+        (path.split(".", dropped)[-1], path)
+        for path in entries()
+        # A member keeps its class.
+        for dropped in range(1, path.count(".") + (path in exported))
+    ]
+    counts = Counter(form for form, _ in forms)
+    return {form: path for form, path in forms if counts[form] == 1} | {path: path for path in entries()}
+
+
+def _may_link(node: nodes.Element) -> bool:
+    unlinked = nodes.reference | nodes.title | addnodes.pending_xref | addnodes.desc_signature
+    return node is None or (not isinstance(node, unlinked) and _may_link(node.parent))
+
+
+class LinkPublicNames(SphinxTransform):
+    default_priority = 700
+
+    def apply(self) -> None:
+        for node in list(self.document.findall(nodes.literal)):
+            mention = MENTION.fullmatch(node.astext())
+            if mention and _may_link(node) and (path := self._entry(mention[1], called=bool(mention[2]))):
+                link = addnodes.pending_xref(refdomain="py", reftype="obj", reftarget=path, refdoc=self.env.docname)
+                link += node.deepcopy()
+                node.replace_self(link)
+
+    def _entry(self, name: str, called: bool) -> str | None:
+        # A page of the reference is named after its class.
+        page = self.env.docname.rpartition("/")[2]
+        if f"{page}.{name}" in entries():
+            return f"{page}.{name}"
+        path = None if name in AMBIGUOUS and not called else spellings().get(name)
+        return None if path == page else path
