@@ -50,7 +50,7 @@ sphinx_gallery_conf = {
     # An example's output changes with the library, and not only with its own source.
     "run_stale_examples": True,
     "parallel": True,
-    "backreferences_dir": None,
+    "backreferences_dir": "generated/backreferences",
     "capture_repr": (),
     "download_all_examples": False,
     "remove_config_comments": True,
@@ -66,5 +66,5 @@ html_css_files = ["manual.css"]
 html_copy_source = False
 html_show_copyright = False
 html_math_renderer = "mathml"
-html_theme_options = {"top_of_page_buttons": []}
+html_theme_options = {"top_of_page_buttons": [], "light_css_variables": {"code-font-size": "78%"}}
 copybutton_exclude = ".linenos, .gp, .go"

@@ -29,7 +29,7 @@ MODULES = (
     "mfbo.bridges.libensemble",
 )
 #: Classes that a task or a model of one's own receives, and that nobody needs to import.
-RECEIVED = ("mfbo.space.Space", "mfbo.fidelities.Fidelities")
+RECEIVED = ("mfbo.space.Space", "mfbo.fidelities.Fidelities", "mfbo.records.Evaluation")
 #: A member whose docstring or `#:` comment has this Sphinx field serves only mfbo's own modules. In a base
 #: class's docstring, it stands for all of that class's methods and properties.
 PRIVATE = ":meta private:"
@@ -72,12 +72,12 @@ def own_classes(cls: type) -> list[type]:
 
 
 def members(owner: PublicName) -> list[PublicName]:
-    """A class's public methods and properties, by name."""
+    """A class's public methods and properties: its own in the order written, then those that it inherits."""
     if not inspect.isclass(owner.target):
         return []
-    names = {name for base in own_classes(owner.target) for name in vars(base)}
+    names = dict.fromkeys(name for base in own_classes(owner.target) for name in vars(base))
     found = []
-    for name in sorted(name for name in names if name == "__call__" or not name.startswith("_")):
+    for name in (name for name in names if name == "__call__" or not name.startswith("_")):
         member = PublicName(f"{owner.path}.{name}", getattr(owner.target, name, None), is_member=True)
         # scikit-learn adds methods of its own to an estimator's class.
         is_method = inspect.isroutine(member.target) and member.target.__module__.startswith("mfbo.")

@@ -48,7 +48,23 @@ def log_within(mean: Array, std: Array, low: Array | float, high: Array | float)
 
 
 class ExpectedImprovement(Acquisition):
-    """Where the model is a mixture, the gain is averaged over its components, so an unlikely one still has its say."""
+    r"""Expected improvement at the target level, weighted by a run's squared correlation with it.
+
+    With the incumbent :math:`f^*`, a run :math:`y` at any level is worth
+
+    .. math:: \alpha = \operatorname{corr}[f(x), y]^2 \; \mathbb{E} \max(f^* - f(x), 0)
+
+    It is computed in logarithms, and averaged over the components of a posterior that is a mixture. The search
+    divides the result by the run's cost. The default search is built on it.
+
+    Examples
+    --------
+    >>> simulator = mfbo.Simulator([lambda x: x[0] ** 2 + 0.1 * x[0], lambda x: x[0] ** 2], costs=[0.25, 1])
+    >>> acquisition = mfbo.acquisition.ExpectedImprovement()
+    >>> best = mfbo.minimize(simulator, [(-1, 2)], budget=6, acquisition=acquisition, seed=0)
+    >>> best.fun < 0.1
+    True
+    """
 
     by_component = True
     in_objective_units = True

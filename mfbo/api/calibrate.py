@@ -5,9 +5,11 @@ from collections.abc import Callable
 from os import PathLike
 
 from mfbo.acquisition.plugins import AcquisitionLike
-from mfbo.api.options import CALLER, Callback, ExecutorLike, checked_keywords, run_task
+from mfbo.api.options import CALLER, checked_keywords, run_task
 from mfbo.data import Data
 from mfbo.formulas.measurements import MeasurementsLike
+from mfbo.loop.loop import Callback
+from mfbo.loop.workers import ExecutorLike
 from mfbo.models.base import Model
 from mfbo.simulators import SimulatorLike
 from mfbo.space import SpaceLike

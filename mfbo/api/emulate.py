@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 
 from mfbo.acquisition.plugins import AcquisitionLike
-from mfbo.api.options import Callback, ExecutorLike, checked_keywords, run_task
+from mfbo.api.options import checked_keywords, run_task
 from mfbo.data import Data
+from mfbo.loop.loop import Callback
+from mfbo.loop.workers import ExecutorLike
 from mfbo.models.base import Model
 from mfbo.simulators import SimulatorLike
 from mfbo.space import InputConstraintsLike, SpaceLike

@@ -7,9 +7,11 @@ from typing import TypeGuard
 
 from mfbo import checks
 from mfbo.acquisition.plugins import AcquisitionLike
-from mfbo.api.options import CALLER, Callback, ExecutorLike, checked_keywords, run_task
+from mfbo.api.options import CALLER, checked_keywords, run_task
 from mfbo.data import Data
 from mfbo.fidelities import Fidelity
+from mfbo.loop.loop import Callback
+from mfbo.loop.workers import ExecutorLike
 from mfbo.models.base import Model
 from mfbo.simulators import SimulatorLike
 from mfbo.space import Fixed, Space, SpaceLike

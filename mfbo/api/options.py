@@ -1,10 +1,9 @@
 """The keywords that every task's function shares, and the one way they reach the loop."""
 
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor
 from functools import wraps
 from inspect import signature
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from mfbo import checks
 from mfbo.loop import Loop
@@ -17,16 +16,6 @@ RUN_KEYWORDS = ("workers", "executor", "progress", "callback")
 CALLER = 3
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-class DaskClient(Protocol):
-    def get_executor(self) -> Executor: ...
-
-
-#: A `concurrent.futures.Executor`, or a Dask `Client`.
-ExecutorLike = Executor | DaskClient | None
-#: A function of the result so far.
-Callback = Callable[[Any], object] | None
 
 
 def checked_keywords(function: Function) -> Function:

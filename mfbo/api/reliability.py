@@ -4,9 +4,11 @@ import warnings
 from os import PathLike
 
 from mfbo.acquisition.plugins import AcquisitionLike
-from mfbo.api.options import CALLER, Callback, ExecutorLike, checked_keywords, run_task
+from mfbo.api.options import CALLER, checked_keywords, run_task
 from mfbo.data import Data
 from mfbo.formulas import ConstraintsLike
+from mfbo.loop.loop import Callback
+from mfbo.loop.workers import ExecutorLike
 from mfbo.models.base import Model
 from mfbo.simulators import SimulatorLike
 from mfbo.space import SpaceLike

@@ -196,7 +196,7 @@ class Generator(gest_api.Generator):
         return self.suggest(n_candidates)
 
     def _point(self, request: Request) -> dict[str, Any]:
-        return request.x | ({} if self.fidelity is None else {self.fidelity: request.fidelity})
+        return dict(request.x) | ({} if self.fidelity is None else {self.fidelity: request.fidelity})
 
     def ingest(self, results: Sequence[Mapping[str, object]]) -> None:
         """Take in evaluated points. If one is refused, the others are still kept.
@@ -270,7 +270,7 @@ class Generator(gest_api.Generator):
                 f"{result[self.fidelity]!r}. Leave out its _id to give it as a free run."
             )
         # A driver may round a point, and what counts is what was run.
-        x = {name: result.get(name, value) for name, value in request.x.items()}
+        x = {name: result.get(name, value) for name, value in dict(request.x).items()}
         moved = None if x == request.x else x
         if pd.notna(result.get("xopt_error")) and result["xopt_error"]:
             self.loop.tell(request, failure=str(result.get("xopt_error_str")).strip().rpartition("\n")[2], x=moved)

@@ -38,6 +38,7 @@ class Result:
     """
 
     #: Whether `answer` is quick enough to be worked out after every run.
+    #: :meta private:
     quick = False
 
     def __init__(self, study: Study) -> None:

@@ -12,6 +12,7 @@ def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("source-read", pages.adapt)
     # Before numpydoc, which reads what this writes.
     app.connect("autodoc-process-docstring", reference.add_types, priority=400)
+    app.connect("missing-reference", links.resolve_type)
     app.add_transform(links.LinkPublicNames)
     app.add_lexer("csv", TextLexer)
     app.add_html_math_renderer("mathml", (maths.visit_inline, None), (maths.visit_block, None))

@@ -7,6 +7,8 @@ from functools import cache
 
 from docutils import nodes
 from sphinx import addnodes
+from sphinx.application import Sphinx
+from sphinx.environment import BuildEnvironment
 from sphinx.transforms import SphinxTransform
 
 from tools import public
@@ -48,6 +50,21 @@ def spellings() -> dict[str, str]:
 def _may_link(node: nodes.Element) -> bool:
     unlinked = nodes.reference | nodes.title | addnodes.pending_xref | addnodes.desc_signature
     return node is None or (not isinstance(node, unlinked) and _may_link(node.parent))
+
+
+def resolve_type(
+    app: Sphinx, environment: BuildEnvironment, reference: addnodes.pending_xref, text: nodes.Element
+) -> nodes.Element | None:
+    """Link a name in an attribute's type if it is ours. Another library's stays text."""
+    if reference["reftype"] != "class":
+        return None
+    if not (path := spellings().get(reference["reftarget"])):
+        return text
+    # Every page of the reference is in one folder, so any of them serves as the origin.
+    origin = environment.domains.python_domain.objects[path].docname.rpartition("/")[0] + "/index"
+    return environment.domains.python_domain.resolve_xref(
+        environment, origin, app.builder, "obj", path, reference, text
+    )
 
 
 class LinkPublicNames(SphinxTransform):

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from sphinx.application import Sphinx
 
+from tools import ROOT
 from tools.site import reference
 
-ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
 GALLERY = DOCS / "generated/examples"
 CHANGELOG = DOCS / "generated/changelog.md"
@@ -64,7 +64,9 @@ def adapt(app: Sphinx, name: str, source: list[str]) -> None:
         app.env.note_dependency(ROOT / "README.md")
         text = relinked((ROOT / "README.md").read_text(encoding="utf-8"), ROOT, DOCS) + "\n" + sidebar(text)
     elif name == "reference":
-        text = text.replace("\n## ", f"\n{reference.index()}\n## ", 1)
+        # The lists of names follow the page's first section.
+        introduction, first, rest = text.split("\n## ", 2)
+        text = f"{introduction}\n## {first}\n{reference.index()}\n## {rest}"
     source[0] = text
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from sphinx.application import Sphinx
 
 from tools import public
 from tools.public import PublicName
-from tools.site import aliases, links
+from tools.site import aliases, links, mentions
 
 FOLDER = "generated/api"
 #: Each name goes under the first heading whose pattern matches "<its path> <the module that defines it>".
@@ -79,10 +80,19 @@ def _page(name: PublicName) -> Iterator[str]:
     module, _, own = name.path.rpartition(".")
     yield _title(name.path.removeprefix("mfbo."))
     yield f".. currentmodule:: {module}\n"
-    if not inspect.isclass(name.target):
-        yield f".. autofunction:: {own}"
-        return
-    yield f".. autoclass:: {own}{'' if public.parameters(name.target) else '()'}\n"
+    if pages := mentions.guide_pages(name):
+        yield f"In the guide: {', '.join(f':doc:`/{page.stem}`' for page in pages)}.\n"
+    if inspect.isclass(name.target):
+        yield f".. autoclass:: {own}{'' if public.parameters(name.target) else '()'}\n"
+        yield from _members(name)
+    else:
+        yield f".. autofunction:: {own}\n"
+    if examples := mentions.examples(name):
+        yield f".. minigallery:: {' '.join(f'../examples/{example.name}' for example in examples)}"
+        yield "   :add-heading: Examples that use it\n   :heading-level: -"
+
+
+def _members(name: PublicName) -> Iterator[str]:
     members, kinds = public.members(name), public.annotations(name.target)
     attributes = {
         key: _attribute(key, kinds.get(key) or stated, text)
@@ -99,15 +109,15 @@ def _page(name: PublicName) -> Iterator[str]:
 
 
 def _attribute(name: str, kind: str, text: str) -> str:
-    body = f"{text}\n\n:Type: {linked(kind)}" if kind else text
-    return f"   .. attribute:: {name}\n\n" + "".join(f"      {line}\n" for line in body.splitlines())
+    options = f":type: {kind}\n" if kind else ""
+    return f"   .. attribute:: {name}\n" + textwrap.indent(f"{options}\n{text}\n", " " * 6)
 
 
 def _types() -> Iterator[str]:
     yield _title("Types")
     yield "The names that signatures give to the forms of an argument. `mfbo.typing` has the common ones.\n"
     for name, alias in aliases.used().items():
-        yield f".. py:type:: {name}\n\n   {alias.comment}\n\n   :Type: {linked(alias.definition)}\n"
+        yield f".. py:type:: {name}\n   :canonical: {alias.definition}\n\n   {alias.comment}\n"
 
 
 def linked(kind: str) -> str:

@@ -251,8 +251,9 @@ class OptimizationResult(Result):
             return {
                 "x": f"None: none of the {tried} target runs is {'probably ' * bool(surrogate.noisy)}feasible"
                 if tried
-                else "None: no run at the target level has succeeded"
-            } | self._closest()
+                else "None: no run at the target level has succeeded",
+                **self._closest(),
+            }
         if isinstance(self.fun, np.ndarray):
             ranges = zip(surrogate.names, self.fun.min(axis=0), self.fun.max(axis=0), strict=False)
             return {
