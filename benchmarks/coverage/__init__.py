@@ -2,7 +2,9 @@
 
     python -m benchmarks.coverage [QUANTITY ...] [--problems N] [--first SEED]
 
-Each module named in `MODULES` has `trial(problem) -> {quantity: the share of its intervals that held}`.
+Each module named in `PROBLEMS` has `trial(problem) -> {quantity: the share of its intervals that held}`. Develop on
+seeds below 1,000, and report on those from there up.
 """
 
-MODULES = ("emulators", "integrals", "optima", "posteriors")
+#: By module: how many problems it is tried on by default.
+PROBLEMS = {"emulators": 120, "integrals": 120, "optima": 60, "posteriors": 36}
