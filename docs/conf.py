@@ -66,5 +66,5 @@ html_css_files = ["manual.css"]
 html_copy_source = False
 html_show_copyright = False
 html_math_renderer = "mathml"
-html_theme_options = {"top_of_page_buttons": [], "light_css_variables": {"code-font-size": "78%"}}
+html_theme_options = {"top_of_page_buttons": [], "light_css_variables": {"code-font-size": "75%"}}
 copybutton_exclude = ".linenos, .gp, .go"

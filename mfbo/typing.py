@@ -1,5 +1,6 @@
 """The names that mfbo's signatures give to the forms of an argument, for your own annotations."""
 
+from mfbo.acquisition.plugins import AcquisitionLike
 from mfbo.arrays import Array
 from mfbo.fidelities import CostsLike, FidelitiesLike, Fidelity
 from mfbo.formulas import ConstraintsLike, FormulaLike, ObjectiveLike
@@ -8,6 +9,7 @@ from mfbo.space import InputConstraintsLike, Point, PointsLike, SpaceLike, Varia
 from mfbo.space.copula import CorrelationsLike
 
 __all__ = [
+    "AcquisitionLike",
     "Array",
     "ConstraintsLike",
     "CorrelationsLike",

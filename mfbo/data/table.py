@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mfbo import checks
 from mfbo.arrays import Array
-from mfbo.data import cells, columns
+from mfbo.data import matching
 from mfbo.data.arguments import Columns, Files, MissingLike, NestedColumns
 from mfbo.data.frames import Roles, frame_fields
 from mfbo.data.histories import History
@@ -21,7 +20,7 @@ from mfbo.data.sources import gather
 from mfbo.data.workbooks import read_sheet
 from mfbo.fidelities import Fidelities, FidelitiesLike, Fidelity
 from mfbo.records import Evaluation, Failure, Request
-from mfbo.space import Categorical, Space
+from mfbo.space import Space
 
 MOST_SHOWN = 30
 
@@ -314,14 +313,14 @@ class Data:
 
         :meta private:
         """
-        order = self._order(space)
+        order = matching.input_order(self.inputs, self.named, space)
         try:
-            values = space.parse(self._spelled(space, order))
+            values = space.parse(matching.spelled_inputs(self.inputs, space, order))
         except ValueError as error:
             raise ValueError(f"data does not match the space. {error}") from None
         names = tuple(map(str, self.outputs.columns.tolist()))
         outputs, blocks = self.outputs.to_numpy(dtype=float), []
-        for position, level in enumerate(self._levels_in(fidelities)):
+        for position, level in enumerate(matching.levels_in(self.levels, self.named, fidelities)):
             if (rows := self.level == position).any():
                 request = Request(
                     position - len(self.levels),
@@ -348,62 +347,6 @@ class Data:
                     )
                 )
         return blocks
-
-    def _order(self, space: Space) -> list[int]:
-        """The column of each of the space's inputs."""
-        own = list(self.inputs)
-        found = [cells.matches(name, own) for name in space.names]
-        if not (self.named and (space.named or all(found))):
-            return list(range(len(own)))
-        for name, positions in zip(space.names, found, strict=True):
-            if len(positions) != 1:
-                raise ValueError(f"data does not match the space: it lacks the input {name!r}, and has {own}.")
-        order = [positions[0] for positions in found]
-        for j, name in enumerate(own):
-            if j not in order and self.inputs[name].nunique() > 1:
-                raise ValueError(
-                    f"data varies the input {name!r}, which the space {list(space.names)} lacks: "
-                    "add it to the space, or keep only the runs at the value that the simulator uses."
-                )
-        return order
-
-    def _spelled(self, space: Space, order: list[int]) -> Any:
-        """The inputs in the space's order, with categories spelled as it spells them."""
-        table = self.inputs.iloc[:, order]
-        if len(order) != space.dim:
-            return table.to_numpy()
-        spelled = {}
-        for name, variable, (_, column) in zip(space.names, space.variables, table.items(), strict=True):
-            spelled[name] = column.to_numpy()
-            if isinstance(variable, Categorical):
-                found = columns.positions(column, variable.choices)
-                spelled[name] = np.where(found < 0, spelled[name].astype(object), variable.show(found))
-        return spelled
-
-    def _levels_in(self, fidelities: Fidelities) -> Sequence[float]:
-        if fidelities.continuous:
-            try:
-                return [fidelities.level(label) for label in self.levels]
-            except (TypeError, ValueError) as error:
-                raise ValueError(f"data's levels must be settings of the simulator's fidelity: {error}") from None
-        found = columns.positions(pd.Series(self.levels, dtype=object), fidelities.labels)
-        numbered = tuple(range(len(self.levels)))
-        # Several numbered levels from a table were named by the user; otherwise numbers only give the order.
-        if self.levels == numbered and not (self.named and len(numbered) > 1 and (found >= 0).all()):
-            if len(self.levels) != fidelities.count:
-                raise ValueError(
-                    f"data has {len(self.levels)} unnamed levels but the simulator has {list(fidelities.labels)}: "
-                    "say which they are with levels=."
-                )
-            return fidelities.levels
-        if fidelities.labels == numbered and (found < 0).all():
-            return fidelities.levels
-        if (found < 0).any():
-            label = self.levels[(found < 0).argmax()]
-            raise ValueError(
-                f"data has a level {label!r} that the simulator lacks. {checks.choices(label, fidelities.labels)}"
-            )
-        return found.tolist()
 
 
 class ExportedRuns(Data):

@@ -36,7 +36,7 @@ class Simulator:
         one function of (x, fidelity). A `Command` or an `UMBridge` serves as either.
     costs
         The cost of one run, in the units of a study's `budget`: a number per level, a function of the fidelity,
-        "seconds" (measured) or "returned" (in an `Outcome`).
+        "seconds" (measured) or "returned" (in an `Outcome`). It must be given.
     fidelities
         The settings that the one function takes: a list, cheapest first, or a `Real` or `Integer` range.
     target

@@ -23,7 +23,7 @@ from mfbo.space.variables import Categorical, Fixed, Real, Variable
 
 #: Each choice of a category costs a model a feature.
 MOST_CHOICES = 1000
-#: One input as a simulator receives it: a 1-D array if the space is a list, a dict by name if it is a dict, or a row of
+#: One point as a simulator receives it: a 1-D array if the space is a list, a dict by name if it is a dict, or a row of
 #: a `Pool`.
 Point: TypeAlias = Array | dict[str, Any] | pd.Series
 #: Many points as a vectorised simulator receives them: an (n, d) array, a dict of columns, or rows of a `Pool`.

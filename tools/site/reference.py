@@ -146,8 +146,8 @@ def _in_full(name: str) -> tuple[str, str]:
 
 def _typed(entry: Parameter, kinds: dict[str, str], taken: dict[str, inspect.Parameter]) -> Parameter:
     names = [name.strip() for name in entry.name.split(",")]
-    stated = {_type_and_default(kinds.get(name, ""), taken.get(name)) for name in names}
-    return entry._replace(type=stated.pop()) if len(stated) == 1 and not entry.type else entry
+    stated = [_type_and_default(kinds.get(name.lstrip("*"), ""), taken.get(name)) for name in names]
+    return entry if entry.type else entry._replace(type=stated[0] if len(set(stated)) == 1 else "; ".join(stated))
 
 
 def _type_and_default(kind: str, parameter: inspect.Parameter | None) -> str:
