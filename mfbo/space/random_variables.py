@@ -1,9 +1,22 @@
-"""SciPy's newer random variables, such as `stats.Normal(mu=15, sigma=3)`, as the frozen distributions that we use."""
+"""SciPy's two kinds of distribution: the frozen ones that we use, and the newer random variables."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import stats
+
+
+class FrozenDistribution(Protocol):
+    """A `scipy.stats` distribution with its parameters, such as `stats.norm(10, 1)`."""
+
+    def ppf(self, q: ArrayLike, /) -> ArrayLike: ...
+
+
+class RandomVariable(Protocol):
+    """SciPy's newer `stats.Normal(mu=10, sigma=1)` or `stats.Uniform(a=0, b=1)`."""
+
+    def icdf(self, p: ArrayLike, /) -> ArrayLike: ...
 
 
 def as_frozen(variable: Any) -> Any:

@@ -4,15 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from mfbo import checks
 from mfbo.arrays import Array
 from mfbo.space.grid import StepGrid
-from mfbo.space.random_variables import as_frozen
+from mfbo.space.random_variables import FrozenDistribution, RandomVariable, as_frozen
 
 #: Finer steps than this many to a range would be lost in rounding.
 MOST_STEPS = 1e12
@@ -93,9 +92,7 @@ def _positive(values: Array) -> Array:
 
 @dataclass(frozen=True)
 class Real(Variable):
-    """A continuous input, or one on a grid of equal steps.
-
-    In a space, the pair `(low, high)` is short for `Real(low, high)`.
+    """A continuous input, or one on a grid of equal steps. In a space, `(low, high)` is short for it.
 
     Parameters
     ----------
@@ -290,9 +287,7 @@ class Categorical(Variable):
 
 @dataclass(frozen=True)
 class Fixed(Variable):
-    """An input that the simulator receives but that never varies.
-
-    In a space, a bare number is short for it.
+    """An input that the simulator receives but that never varies. In a space, a bare number is short for it.
 
     Parameters
     ----------
@@ -380,18 +375,6 @@ class Distribution(Variable):
         }
 
 
-class FrozenDistribution(Protocol):
-    """A `scipy.stats` distribution with its parameters, such as `stats.norm(10, 1)`."""
-
-    def ppf(self, q: ArrayLike, /) -> ArrayLike: ...
-
-
-class RandomVariable(Protocol):
-    """SciPy's newer `stats.Normal(mu=10, sigma=1)` or `stats.Uniform(a=0, b=1)`."""
-
-    def icdf(self, p: ArrayLike, /) -> ArrayLike: ...
-
-
 #: One input: a range `(low, high)`, a `Real`, `Integer`, `Categorical` or `Fixed`, a number, which is held fixed, or a
 #: `scipy.stats` distribution such as `stats.norm(10, 1)`.
 VariableLike = Variable | tuple[float, float] | list[float] | float | FrozenDistribution | RandomVariable
@@ -404,7 +387,7 @@ def as_variable(definition: Any) -> Variable:
         return Fixed(definition)
     if hasattr(definition, "dist") and hasattr(definition, "ppf"):
         return Distribution(definition)
-    if hasattr(definition, "icdf") and hasattr(definition, "iccdf") and not isinstance(definition, type):
+    if hasattr(definition, "icdf") and not isinstance(definition, type):
         return Distribution(as_frozen(definition))
     if isinstance(definition, tuple | list | np.ndarray) and len(definition) == 2:
         low, high = definition
