@@ -17,7 +17,7 @@ from mfbo.arrays import Array
 from mfbo.samplers.correction import MOST_RUNS, Correction
 from mfbo.samplers.hierarchy import Asking, Hierarchy, Particles
 from mfbo.samplers.mixture import GaussianMixture, accepts, best_mixture, distinct, fit_mixture, tuned
-from mfbo.samplers.modes import count_modes
+from mfbo.samplers.modes import count_modes, unseen_modes
 from mfbo.samplers.routes import Route, acceptance, best_route
 from mfbo.samplers.tempering import log_ratio, normalised
 from mfbo.samplers.warmup import WarmUp
@@ -28,8 +28,8 @@ FLOOR = 0.01
 DIRECT, JUMPS = 0.04, 0.05
 #: The share of proposals that follow the start's modes, if it found several.
 RECALLED = 0.15
-#: Warm-ups are repeated only within this many times the allowance.
-MOST_WARM_UP = 7.5
+#: Warm-ups are repeated while more modes than the first may be unseen, within the second times the allowance.
+MOST_UNSEEN, MOST_WARM_UP = 0.03, 7.5
 FIRST_EPOCH = 8
 GROWTH = 1.7
 
@@ -78,7 +78,7 @@ class MLDA:
         self.densities: list[CheapDensity] = []
         #: Runs at the target whose outputs had zero density.
         self.impossible = 0
-        #: How many separate modes the warm-up met, and whether it was still finding new ones when it had to end.
+        #: How many separate modes the warm-up met, and whether it had to end while others might be unseen.
         self.modes, self.may_lack_modes = 1, False
         levels = hierarchy.target + 1
         self._paired = hierarchy.points(self.particles)
@@ -118,20 +118,23 @@ class MLDA:
     def _warm_up(self, allowance: float) -> Asking[Particles]:
         """Particles from the posterior.
 
-        Where there are several modes, tempering loses one now and then by chance. So it is repeated until it finds no
-        new one, for as long as another can be afforded.
+        Where there are several modes, tempering loses one now and then by chance. So it is repeated until a mode is
+        unlikely to have been lost every time, for as long as another can be afforded.
         """
-        hierarchy, found, attempts = self.hierarchy, self.hierarchy.points(self.particles[:0]), 0
+        hierarchy, found = self.hierarchy, list[Particles]()
         while True:
             warm_up = WarmUp(hierarchy, allowance, self.rng, self.modes)
             yield from warm_up.run()
-            if attempts and warm_up.power < 1:
-                return found
-            earlier, found, attempts = len(found), Particles.join([found, warm_up.particles]), attempts + 1
-            self._paired, self.modes = warm_up.probes, max(count_modes(found.z), warm_up.modes)
-            self.may_lack_modes = count_modes(found.z) > 1 and count_modes(found.z, earlier) > 0
-            if not self.may_lack_modes or hierarchy.spent.sum() * (1 + 1.5 / attempts) > MOST_WARM_UP * allowance:
-                return found
+            if found and warm_up.power < 1:
+                return Particles.join(found)
+            found.append(warm_up.particles)
+            kept = count_modes(Particles.join(found).z)
+            self._paired, self.modes = warm_up.probes, max(kept, warm_up.modes)
+            # One that faded on the way may have had little mass. It takes a third search to trust that.
+            faded = 2 < kept < self.modes and len(found) < 3
+            self.may_lack_modes = faded or unseen_modes([own.z for own in found]) > MOST_UNSEEN
+            if not self.may_lack_modes or hierarchy.spent.sum() * (1 + 1.5 / len(found)) > MOST_WARM_UP * allowance:
+                return Particles.join(found)
 
     def _experience(self, epoch: int) -> tuple[Particles, Array]:
         """Some distinct states of the last epoch, and the points that the next mixture should describe."""

@@ -4,6 +4,8 @@ Among n draws from a bell-shaped distribution, the gap after the i-th, times i (
 mean of one standard deviation of the draws on either side. Far more marks two modes.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from mfbo.arrays import Array
@@ -29,10 +31,33 @@ def separate(z: Array) -> list[Array]:
     return modes
 
 
-def count_modes(z: Array, first: int = 0) -> int:
-    """How many modes the points show that those before row `first` do not. A stray point or two is not a mode."""
+def _modes(z: Array) -> list[Array]:
+    """The rows of each mode's distinct points. A stray point or two is not a mode."""
     rows = np.unique(z[:, 0], return_index=True)[1]
-    return sum(1 for own in separate(z[rows]) if len(own) > 2 and rows[own].min() >= first)
+    return [rows[own] for own in separate(z[rows]) if len(own) > 2]
+
+
+def count_modes(z: Array) -> int:
+    return len(_modes(z))
+
+
+def unseen_modes(searches: Sequence[Array]) -> float:
+    """How many modes all of some independent searches are expected to have missed, from the points that each gave.
+
+    As in capture and recapture, how often a search misses the known modes says how often it misses others. One that
+    left a mode a third of its share has nearly lost it, and counts as a miss.
+    """
+    modes = _modes(np.vstack(searches))
+    if len(modes) < 2:
+        return 0.0
+    if len(searches) == 1:
+        return np.inf
+    owners = np.repeat(np.arange(len(searches)), [len(z) for z in searches])
+    counts = np.array([np.bincount(owners[rows], minlength=len(searches)) for rows in modes])
+    shares = counts.sum(axis=1) / counts.sum()
+    misses = len(modes) * shares @ (counts < np.outer(shares, counts.sum(axis=0)) / 3).sum(axis=1)
+    missed_by_all = ((misses + 0.5) / (counts.size + 1)) ** len(searches)
+    return float(len(modes) * missed_by_all / (1 - missed_by_all))
 
 
 def _split(z: Array) -> Array | None:

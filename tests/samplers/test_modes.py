@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mfbo.samplers.modes import count_modes, separate
+from mfbo.samplers.modes import count_modes, separate, unseen_modes
 
 
 @pytest.mark.parametrize("dim", [1, 3, 10])
@@ -20,6 +20,13 @@ def test_a_curved_ridge_is_one_mode():
     assert count_modes(np.column_stack([z[:, 0], z[:, 1] + 3 * z[:, 0] ** 2])) == 1
 
 
-def test_only_modes_that_earlier_points_lack_are_new():
-    z = np.random.default_rng(0).standard_normal((150, 2)) + 30 * np.repeat([0, 1, 1, 2, 0], 30)[:, None]
-    assert (count_modes(z), count_modes(z, first=60), count_modes(z, first=120)) == (3, 1, 0)
+def test_searches_that_disagree_may_all_have_missed_a_mode():
+    rng = np.random.default_rng(0)
+
+    def search(*centres):
+        return np.repeat(centres, 40)[:, None] + 0.01 * rng.standard_normal((40 * len(centres), 2))
+
+    assert unseen_modes([search(0)]) == 0 and unseen_modes([search(0, 1)]) == np.inf
+    assert unseen_modes([search(0, 1, 2, 3), search(0, 1, 2, 3)]) < 0.02
+    # The second finds nothing new, but it shows that a search misses a mode in four.
+    assert unseen_modes([search(0, 1, 2, 3), search(0, 1)]) == pytest.approx(4 * 0.25**2, rel=0.4)
