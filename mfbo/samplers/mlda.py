@@ -130,9 +130,8 @@ class MLDA:
             found.append(warm_up.particles)
             kept = count_modes(Particles.join(found).z)
             self._paired, self.modes = warm_up.probes, max(kept, warm_up.modes)
-            # One that faded on the way may have had little mass. It takes a third search to trust that.
-            faded = 2 < kept < self.modes and len(found) < 3
-            self.may_lack_modes = faded or unseen_modes([own.z for own in found]) > MOST_UNSEEN
+            # Among more than two modes, two searches too often lose the same one.
+            self.may_lack_modes = len(found) < 3 <= kept or unseen_modes([own.z for own in found]) > MOST_UNSEEN
             if not self.may_lack_modes or hierarchy.spent.sum() * (1 + 1.5 / len(found)) > MOST_WARM_UP * allowance:
                 return Particles.join(found)
 
