@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Callable
 from os import PathLike
 
+from numpy.typing import ArrayLike
+
 from mfbo.acquisition.plugins import AcquisitionLike
 from mfbo.api.options import CALLER, checked_keywords, run_task
 from mfbo.data import Data
@@ -15,6 +17,7 @@ from mfbo.simulators import SimulatorLike
 from mfbo.space import SpaceLike
 from mfbo.space.copula import CorrelationsLike
 from mfbo.tasks.calibrate import Calibrate, CalibrationResult, CalibrationWarning
+from mfbo.tasks.calibrate.task import SizeLike
 
 
 @checked_keywords
@@ -24,9 +27,9 @@ def calibrate(
     observed: MeasurementsLike | None = None,
     *,
     budget: float,
-    noise_std: object = None,
-    noise_covariance: object = None,
-    discrepancy: object = None,
+    noise_std: SizeLike | None = None,
+    noise_covariance: ArrayLike | None = None,
+    discrepancy: SizeLike | tuple[SizeLike, ArrayLike] | None = None,
     log_likelihood: Callable[..., float] | None = None,
     method: str = "auto",
     emulator: bool | None = None,
@@ -73,7 +76,8 @@ def calibrate(
     log_likelihood
         In place of all these, a function of one run's outputs. It may return minus infinity. Only MLDA takes it.
     method
-        "emulator" for tens of runs at the target level, "mlda" for exact samples from hundreds or more, or "auto".
+        "emulator" for tens of runs at the target level; "mlda" (multilevel delayed acceptance MCMC) for exact samples
+        from hundreds or more; or "auto".
     emulator
         Whether an emulator is trained first and serves as MLDA's free coarsest level. By default it is when the budget
         is too small to find the posterior without, or there is `data`.

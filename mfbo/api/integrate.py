@@ -62,7 +62,8 @@ def integrate(
         The most that may be spent, in the units of the simulator's costs. With one that no study could use up, such as
         1e9, the study stops once it has converged.
     method
-        "auto", "quadrature", "mc", "mfmc", "mlmc" or "mlblue".
+        "auto"; Bayesian "quadrature"; plain ("mc"), multi-fidelity ("mfmc") or multilevel ("mlmc") Monte Carlo; or the
+        multilevel best linear unbiased estimator ("mlblue").
     outputs
         The name, or names, of the outputs to integrate. By default, all.
     tolerance
@@ -71,7 +72,8 @@ def integrate(
     sampling
         "sobol" (scrambled replicates) or "random". "auto" uses the first, and the named methods the second.
     emulator
-        Whether cross-fitted emulators serve as control variates. "auto" uses them, and the named methods do not.
+        Whether emulators serve as control variates, each fitted to other runs than those that correct it. "auto" uses
+        them, and the named methods do not.
     known_means
         The exact means of cheap levels, by fidelity, which make them control variates. For "auto" and "mc".
     pilot

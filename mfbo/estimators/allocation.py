@@ -11,6 +11,7 @@ from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mfbo import checks
 from mfbo.arrays import Array
@@ -25,28 +26,62 @@ MOST_LEVELS = 64
 
 @dataclass(frozen=True, eq=False)
 class Allocation:
-    """Independent groups of samples. The estimate is the sum over groups of `weights` times its levels' means."""
+    """Independent groups of samples. The estimate is the sum over groups of `weights` times its levels' means.
+
+    Parameters
+    ----------
+    method
+        The estimator that it is for.
+    groups
+        The levels that each group runs on the same inputs, by position. The last position is the target.
+    counts
+        The number of samples in each group.
+    weights
+        For each group, a weight for each of its levels.
+    runs
+        The number of runs of each level, over all groups.
+    variance
+        Of the estimate.
+    cost
+        Of all the runs.
+
+    Examples
+    --------
+    >>> plan = mfbo.estimators.allocate([[1.0, 0.95], [0.95, 1.0]], costs=[1, 50], budget=3000, method="mfmc")
+    >>> sorted(plan.groups), bool(plan.cost <= 3000)
+    ([(0,), (0, 1)], True)
+    """
 
     method: str
-    #: The levels that each group runs on the same inputs, by position. The last position is the target.
     groups: tuple[Levels, ...]
-    #: The number of samples in each group.
     counts: Array
     weights: tuple[Array, ...]
-    #: The number of runs of each level, over all groups.
     runs: Array
     variance: float
     cost: float
 
-    def estimate(self, samples: Sequence[Any]) -> float:
-        """The estimate from each group's (count, levels) outputs."""
+    def estimate(self, samples: Sequence[ArrayLike]) -> float:
+        """Apply it to runs that were made elsewhere.
+
+        Parameters
+        ----------
+        samples
+            Each group's outputs, of the shape (count, levels).
+
+        Returns
+        -------
+        float
+            The estimate of the target's mean.
+        """
         shapes = [(int(count), len(levels)) for count, levels in zip(self.counts, self.groups, strict=True)]
         if (given := [np.shape(sample) for sample in samples]) != shapes:
             raise ValueError(f"samples must be an array for each group, with the shapes {shapes}, not {given}.")
         return float(sum(np.mean(sample, axis=0) @ w for sample, w in zip(samples, self.weights, strict=True)))
 
 
-def allocate(covariance: Any, costs: Any, budget: float, method: str = "mlblue", least: int = 1) -> Allocation:
+def allocate(
+    covariance: ArrayLike, costs: ArrayLike, budget: float, method: str = "mlblue", least: int = 1
+) -> Allocation:
     """The groups, counts and weights that estimate the last level's mean best within `budget`.
 
     Parameters
@@ -55,10 +90,23 @@ def allocate(covariance: Any, costs: Any, budget: float, method: str = "mlblue",
         (levels, levels): the covariance of the levels' outputs under the inputs' distribution, the target last.
     costs
         The cost of one run of each level.
+    budget
+        The most that all the runs may cost.
     method
         "mc", "mfmc", "mlmc" or "mlblue". Each leaves out the levels that would not pay for themselves.
     least
         The fewest samples in a group. With 0, counts are fractional: the optimum that papers quote.
+
+    Returns
+    -------
+    Allocation
+        With the least variance.
+
+    Examples
+    --------
+    >>> plan = mfbo.estimators.allocate([[1.0, 0.95], [0.95, 1.0]], costs=[1, 50], budget=3000, method="mfmc")
+    >>> round(plan.variance / (50 / 3000), 1)  # as a share of plain Monte Carlo's
+    0.2
     """
     covariance, costs = _checked(covariance, costs)
     budget, least = checks.positive("budget", budget), checks.whole("least", least, least=0)

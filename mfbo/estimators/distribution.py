@@ -15,6 +15,8 @@ from mfbo.estimators.errors import Estimate
 
 def written(value: float, error: float) -> str:
     """With digits down to the second of the error's."""
+    if 1e-6 <= error < 100 and abs(value) < 1e9:
+        return f"{value:.{1 - math.floor(math.log10(error))}f}"
     digits = 2 + math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) if 0 < error < abs(value) else 2
     return f"{value:.{min(digits, 16) if error else 12}g}"
 
@@ -57,6 +59,9 @@ class Statistic:
 
     def __float__(self) -> float:
         return self.value
+
+    def __format__(self, form: str) -> str:
+        return format(self.value, form) if form else str(self)
 
     def __str__(self) -> str:
         value, low, high = (written(number, self.standard_error) for number in (self.value, *self.interval()))

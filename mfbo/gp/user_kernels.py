@@ -1,7 +1,7 @@
 """Users' GPy kernels: as latent covariances, and in JSON's types with the fixes and bounds that `to_dict` drops."""
 
 import threading
-from typing import Any
+from typing import Any, TypeAlias
 
 import GPy
 import numpy as np
@@ -11,6 +11,8 @@ from mfbo.arrays import Array
 from mfbo.gp.kernels import SHAPES, Pullback
 from mfbo.gp.priors import Prior
 
+#: "matern52", "matern32", "rbf" or a GPy kernel.
+KernelLike: TypeAlias = str | GPy.kern.Kern
 TRANSFORMS = ("Logexp", "NegativeLogexp", "Exponent", "NegativeExponent", "Logistic", "Square")
 
 

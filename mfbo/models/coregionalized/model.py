@@ -5,7 +5,6 @@ is the intrinsic model.
 """
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from mfbo.gp.fitting import SEARCH_RUNS, find_modes
 from mfbo.gp.limits import check_dense
 from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
+from mfbo.gp.user_kernels import KernelLike
 from mfbo.models.autoregressive import CoKriging
 from mfbo.models.base import Model, State
 from mfbo.models.coregionalized.covariance import Intrinsic, Mixing
@@ -48,10 +48,22 @@ class Coregionalized(Model):
         shared when the runs are many and the Kronecker shortcut applies, or when there are more than 12 series.
     restarts
         How many places the search for hyperparameters starts from.
+
+    References
+    ----------
+    Álvarez, Rosasco and Lawrence (2012), "Kernels for vector-valued functions: a review".
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 1, 10)
+    >>> data = mfbo.Data.from_arrays([x], [np.column_stack([np.sin(4 * x), 1 - 2 * np.sin(4 * x)])])
+    >>> emulator = mfbo.fit(data, mfbo.models.Coregionalized(rank=1, restarts=1))
+    >>> emulator.sample([0.25, 0.75], count=3, seed=0).shape  # joint across the two outputs
+    (3, 2, 2)
     """
 
     def __init__(
-        self, kernel: Any = "matern52", rank: int | None = None, shared: bool | None = None, restarts: int = 3
+        self, kernel: KernelLike = "matern52", rank: int | None = None, shared: bool | None = None, restarts: int = 3
     ) -> None:
         if isinstance(kernel, list | tuple) or (isinstance(kernel, str) and kernel == "auto"):
             raise TypeError(
@@ -61,7 +73,7 @@ class Coregionalized(Model):
         self.rank = None if rank is None else checks.whole("rank", rank)
         self.shared = checks.one_of("shared", shared, (None, True, False))
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> State:
         joint = self._joint.settings()
         return {"kernel": joint["kernels"], "rank": self.rank, "shared": self.shared, "restarts": joint["restarts"]}
 
@@ -70,7 +82,10 @@ class Coregionalized(Model):
         self._joint.check(space, fidelities)
 
     def problem(self, training: Training, scaling: Scaling, shared: bool) -> SeriesProblem:
-        """The model's form on these runs, with a level for each series."""
+        """The model's form on these runs, with a level for each series.
+
+        :meta private:
+        """
         outputs, levels, series = training.y.shape[1], training.fidelities.count, as_series(training)
         rank = min(self.rank or min(outputs + 1, MOST_RANK), outputs * levels)
         runs = np.bincount(series.levels.astype(int), minlength=outputs * levels)

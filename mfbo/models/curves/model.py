@@ -77,13 +77,25 @@ class ReducedBasis(Model):
     align
         Whether fronts and peaks that move are put in line first, when that predicts the runs better.
     draws
-        As for `Automatic`, for each component.
+        How many draws of the hyperparameters each component's `Automatic` model averages over.
+
+    References
+    ----------
+    Higdon, Gattiker, Williams and Rightley (2008), "Computer model calibration using high-dimensional output".
+
+    Examples
+    --------
+    >>> x, times = np.linspace(0, 1, 8), np.linspace(0, 1, 30)
+    >>> data = mfbo.Data.from_arrays([x], [(1 + x[:, None]) * np.exp(-times)])
+    >>> emulator = mfbo.fit(data, mfbo.models.ReducedBasis(align=False))
+    >>> emulator.predict([0.5]).mean.shape
+    (1, 30)
     """
 
     def __init__(self, align: bool = True, draws: int = 6) -> None:
         self.align, self.draws = checks.one_of("align", align, (True, False)), checks.whole("draws", draws)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> State:
         return {"align": self.align, "draws": self.draws}
 
     def fit(self, training: Training, rng: np.random.Generator, start: State | None = None) -> Fit:

@@ -1,83 +1,182 @@
 """Look inside a fitted deep Gaussian process, in the user's terms."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special, stats
 
 from mfbo import checks
 from mfbo.arrays import Array, stream
+from mfbo.fidelities import Fidelities, Fidelity
 from mfbo.models.deep.posterior import DeepPosterior
 from mfbo.plots import layers as plots
 from mfbo.plots.style import level_name
+from mfbo.space import PointsLike, Space
+
+if TYPE_CHECKING:
+    pass
 
 #: A few hundred paths cannot resolve rarer events, so this share of a density is spread over the level's whole range.
 RARE = 1e-3
 
 
-class Layers:
-    """The layers of an emulator that `DeepGP` fitted, for one `output`: by default the first."""
+class Fitted(Protocol):
+    """What is read of an `Emulator`, which is built on the models and so cannot be imported here."""
 
-    def __init__(self, emulator: Any, output: str | None = None) -> None:
+    outputs: tuple[str, ...]
+    space: Space
+    fidelities: Fidelities
+
+
+class Layers:
+    """The layers of an emulator that `mfbo.models.DeepGP` fitted.
+
+    Parameters
+    ----------
+    emulator
+        That emulator.
+    output
+        The output to look at. By default the first.
+
+    Examples
+    --------
+    >>> cheap, target = np.linspace(0, 1, 12), np.linspace(0.05, 0.95, 6)
+    >>> data = mfbo.Data.from_arrays([cheap, target], [np.sin(5 * cheap), np.sin(5 * target) ** 2])
+    >>> emulator = mfbo.fit(data, mfbo.models.DeepGP(steps=5))
+    >>> mfbo.models.deep.Layers(emulator).sample([0.3, 0.7], count=4, seed=0).shape
+    (2, 4, 2)
+    """
+
+    def __init__(self, emulator: Fitted, output: str | None = None) -> None:
         posteriors = getattr(getattr(emulator, "fit", None), "outputs", [None])
         if not isinstance(posteriors[0], DeepPosterior):
             found = getattr(emulator, "model", emulator)
             raise TypeError(f"emulator must come from mfbo.fit(data, mfbo.models.DeepGP()), not from {found!r}.")
         self.output = emulator.outputs[0] if output is None else checks.one_of("output", output, emulator.outputs)
-        self.posterior: DeepPosterior = posteriors[emulator.outputs.index(self.output)]
-        self.space, self.fidelities = emulator.space, emulator.fidelities
+        self._posterior: DeepPosterior = posteriors[emulator.outputs.index(self.output)]
+        self._space, self._fidelities = emulator.space, emulator.fidelities
 
     @property
     def names(self) -> list[str]:
         """From the first layer to the target."""
-        if hidden := self.posterior.problem.hidden:
+        if hidden := self._posterior.problem.hidden:
             return [*(f"hidden layer {k + 1}" for k in range(hidden)), self.output]
-        return [f"{self.output}, {level_name(label)}" for label in self.fidelities.labels]
+        return [f"{self.output}, {level_name(label)}" for label in self._fidelities.labels]
 
     def _trace(self, values: Array, count: int, seed: int | None) -> Array:
-        problem, rng = self.posterior.problem, stream(checks.seed_or_fresh(seed), "layers")
-        traces = self.posterior.trace(self.space.features(values), len(problem.layers) - 1, count, rng)
-        offsets, scales = problem.scaling.at(self.fidelities.levels)
+        problem, rng = self._posterior.problem, stream(checks.seed_or_fresh(seed), "layers")
+        traces = self._posterior.trace(self._space.features(values), len(problem.layers) - 1, count, rng)
+        offsets, scales = problem.scaling.at(self._fidelities.levels)
         traces[problem.hidden :] = offsets[:, None, None] + scales[:, None, None] * traces[problem.hidden :]
         return traces
 
-    def sample(self, x: Any, count: int = 1, seed: int | None = None) -> Array:
-        """(layers, count, n) joint draws of every layer. Levels are in the user's units; hidden layers have none."""
-        return self._trace(self.space.parse(x), checks.whole("count", count), seed)
+    def sample(self, x: PointsLike, count: int = 1, seed: int | None = None) -> Array:
+        """Draw every layer jointly.
 
-    def log_density(self, x: Any, y: Any, fidelity: Any = None) -> Array:
-        """(n,) of runs at `x` giving `y`, with their noise, which hidden layers may make skewed and uneven."""
-        features, observed = self.space.features(self.space.parse(x)), np.ravel(np.asarray(y, dtype=float))
+        Parameters
+        ----------
+        x
+            The points, as for `Emulator.predict`.
+        count
+            How many draws.
+        seed
+            Makes them repeatable.
+
+        Returns
+        -------
+        numpy.ndarray
+            (layers, count, n). Levels are in the user's units; hidden layers have none.
+        """
+        return self._trace(self._space.parse(x), checks.whole("count", count), seed)
+
+    def log_density(self, x: PointsLike, y: ArrayLike, fidelity: Fidelity = None) -> Array:
+        """The log density of new runs, with their noise, which hidden layers may make skewed and uneven.
+
+        Parameters
+        ----------
+        x
+            The points, as for `Emulator.predict`.
+        y
+            What each run gave.
+        fidelity
+            Their level. By default the target.
+
+        Returns
+        -------
+        numpy.ndarray
+            (n,).
+        """
+        features, observed = self._space.features(self._space.parse(x)), np.ravel(np.asarray(y, dtype=float))
         if len(observed) != len(features):
             raise ValueError(f"y has {len(observed)} values but x has {len(features)} points: give one for each.")
-        level, densities = self.fidelities.level(fidelity), []
-        anywhere = stats.t.logpdf(observed, 4, *self.posterior.problem.scaling.at(level))
-        for marginals in self.posterior.distributions(features, level, noisy=True):
+        level, densities = self._fidelities.level(fidelity), []
+        anywhere = stats.t.logpdf(observed, 4, *self._posterior.problem.scaling.at(level))
+        for marginals in self._posterior.distributions(features, level, noisy=True):
             own, observed = np.split(observed, [marginals.means.shape[1]])
             parts = stats.norm.logpdf(own, marginals.means, np.sqrt(marginals.variances))
             densities.append(special.logsumexp(parts, axis=0, b=marginals.weights))
         return np.logaddexp(np.log1p(-RARE) + np.concatenate(densities), np.log(RARE) + anywhere)
 
-    def run_interval(self, x: Any, level: float = 0.95, fidelity: Any = None) -> tuple[Array, Array]:
-        """The ends of the central interval that holds a new run at `x`, with its noise, with probability `level`."""
+    def run_interval(self, x: PointsLike, level: float = 0.95, fidelity: Fidelity = None) -> tuple[Array, Array]:
+        """The central interval for a new run, with its noise.
+
+        Parameters
+        ----------
+        x
+            The points, as for `Emulator.predict`.
+        level
+            The probability that it holds the run.
+        fidelity
+            Their level. By default the target.
+
+        Returns
+        -------
+        low, high
+            Each (n,).
+        """
         tails = (1 + np.array([-1, 1]) * checks.probability("level", level)) / 2
-        features = self.space.features(self.space.parse(x))
-        low, high = self.posterior.run_quantiles(features, self.fidelities.level(fidelity), tails)
+        features = self._space.features(self._space.parse(x))
+        low, high = self._posterior.run_quantiles(features, self._fidelities.level(fidelity), tails)
         return low, high
 
     def _along(self, along: str | None, points: int) -> tuple[list[str], list[Array]]:
         """Draws as one input crosses its range, with the others in the middle of theirs."""
-        name = self.space.names[0] if along is None else checks.one_of("along", along, self.space.names)
-        unit, column = np.full((points, self.space.dim), 0.5), self.space.names.index(name)
+        name = self._space.names[0] if along is None else checks.one_of("along", along, self._space.names)
+        unit, column = np.full((points, self._space.dim), 0.5), self._space.names.index(name)
         unit[:, column] = np.linspace(1e-6, 1 - 1e-6, points)
-        values = self.space.from_unit(unit)
+        values = self._space.from_unit(unit)
         traces = self._trace(values, 200, 0)
         return [name, *self.names], [np.broadcast_to(values[:, column], traces.shape[1:]), *traces]
 
-    def plot(self, along: str | None = None) -> Any:
-        """Each layer against the one below, `along` an input: by default the first. Returns the axes."""
+    def plot(self, along: str | None = None) -> Array:
+        """Plot each layer against the one below.
+
+        Parameters
+        ----------
+        along
+            The name of the input that varies. By default the first; the others are in the middle of their ranges.
+
+        Returns
+        -------
+        numpy.ndarray
+            The axes, one for each layer.
+        """
         return plots.layers(*self._along(along, 100))
 
-    def plot_pinball(self, along: str | None = None, ax: Any = None) -> Any:
-        """How evenly spaced points `along` an input bunch and spread as they pass through the layers."""
+    def plot_pinball(self, along: str | None = None, ax: PointsLike = None) -> Array:
+        """Plot how evenly spaced points bunch and spread as they pass through the layers.
+
+        Parameters
+        ----------
+        along
+            The name of the input that varies. By default the first; the others are in the middle of their ranges.
+        ax
+            Where to draw. By default a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes.
+        """
         return plots.pinball(*self._along(along, 16), ax)

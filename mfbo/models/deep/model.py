@@ -6,7 +6,6 @@ processes".
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -47,7 +46,20 @@ class DeepGP(ScalarModel):
     kernel
         The first layer's: "matern52", "matern32", "rbf", or "auto" for the more probable of "matern52" and "rbf".
     steps
-        About how often the bound is evaluated after the best start is found. A warm start takes a tenth as many.
+        About how often the evidence lower bound is evaluated after the best start is found. A warm start takes a
+        tenth as many.
+
+    References
+    ----------
+    Cutajar, Pullin, Damianou, Lawrence and González (2019), "Deep Gaussian processes for multi-fidelity modeling".
+
+    Examples
+    --------
+    >>> cheap, target = np.linspace(0, 1, 12), np.linspace(0.05, 0.95, 6)
+    >>> data = mfbo.Data.from_arrays([cheap, target], [np.sin(5 * cheap), np.sin(5 * target) ** 2])
+    >>> emulator = mfbo.fit(data, mfbo.models.DeepGP(steps=5))
+    >>> emulator.predict([0.3, 0.7]).mean.shape
+    (2,)
     """
 
     def __init__(self, hidden_layers: int | None = None, kernel: str = "auto", steps: int = 200) -> None:
@@ -58,7 +70,7 @@ class DeepGP(ScalarModel):
             )
         self.kernel, self.steps = checks.one_of("kernel", kernel, ("auto", *SHAPES)), checks.whole("steps", steps)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> State:
         return {"hidden_layers": self.hidden_layers, "kernel": self.kernel, "steps": self.steps}
 
     def check(self, space: Space, fidelities: Fidelities) -> None:

@@ -7,12 +7,20 @@ Jidling, Wahlström, Wills and Schön (2017), "Linearly constrained Gaussian pro
 from abc import abstractmethod
 from collections.abc import Sequence
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
 from mfbo.fidelities import Fidelities
-from mfbo.models.operators.expressions import Expression, as_matrix, differentiable, positions, resolved, symbols
+from mfbo.models.base import State
+from mfbo.models.operators.expressions import (
+    Expression,
+    OperatorLike,
+    as_matrix,
+    differentiable,
+    positions,
+    resolved,
+    symbols,
+)
 from mfbo.models.operators.fields import FieldModel, Physics
 from mfbo.models.operators.potentials import Solutions, shown_matrix, solutions
 from mfbo.space import Space
@@ -54,6 +62,18 @@ class DivergenceFree(VectorField):
         "matern", "rbf", or "auto" for the most probable of those and a Matérn between them.
     restarts
         How many places the search for hyperparameters starts from.
+
+    References
+    ----------
+    Jidling, Wahlström, Wills and Schön (2017), "Linearly constrained Gaussian processes".
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).random((10, 2))
+    >>> vortex = np.column_stack([-x[:, 1], x[:, 0]])
+    >>> emulator = mfbo.fit(mfbo.Data.from_arrays([x], [vortex]), mfbo.models.DivergenceFree(kernel="rbf", restarts=1))
+    >>> emulator.predict([[0.5, 0.4]]).mean.round(1).tolist()
+    [[-0.4, 0.5]]
     """
 
     def _columns(self, along: Sequence[str]) -> list[list[Expression]]:
@@ -66,7 +86,27 @@ class DivergenceFree(VectorField):
 class CurlFree(VectorField):
     """A vector field that is the gradient of a potential, such as a static electric field: df_i/dx_j = df_j/dx_i.
 
-    Its parameters are those of `DivergenceFree`.
+    Parameters
+    ----------
+    inputs
+        The names or positions of the coordinates, in the order of the outputs. By default all inputs; the field
+        may vary freely with any others.
+    kernel
+        "matern", "rbf", or "auto" for the most probable of those and a Matérn between them.
+    restarts
+        How many places the search for hyperparameters starts from.
+
+    References
+    ----------
+    Jidling, Wahlström, Wills and Schön (2017), "Linearly constrained Gaussian processes".
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).random((10, 2))
+    >>> slopes = x[:, ::-1]  # of the potential x0 * x1
+    >>> emulator = mfbo.fit(mfbo.Data.from_arrays([x], [slopes]), mfbo.models.CurlFree(kernel="rbf", restarts=1))
+    >>> emulator.predict([[0.5, 0.4]]).mean.round(1).tolist()
+    [[0.4, 0.5]]
     """
 
     def _columns(self, along: Sequence[str]) -> list[list[Expression]]:
@@ -79,21 +119,33 @@ class LinearlyConstrained(FieldModel):
     Parameters
     ----------
     operator
-        F, with a row per equation and a column per output. An entry is a number, a SymPy polynomial in symbols such
-        as dx (d and an input's name), or a dict of coefficients such as {"dx*dx": 1, "": -4}.
+        F, with a row per equation and a column per output. An entry is a number, a SymPy polynomial in symbols
+        such as dx (d and an input's name), or a dict of coefficients such as ``{"dx*dx": 1, "": -4}``.
     inputs
         The names or positions of the inputs that dx, dy and dz stand for. By default an array's first columns.
-    kernel, restarts
-        As for `DivergenceFree`.
+    kernel
+        "matern", "rbf", or "auto" for the most probable of those and a Matérn between them.
+    restarts
+        How many places the search for hyperparameters starts from.
 
     Raises
     ------
     ValueError
         If no G with F G = 0 exists, or none that gives every solution.
+
+    References
+    ----------
+    Jidling, Wahlström, Wills and Schön (2017), "Linearly constrained Gaussian processes".
+
+    Examples
+    --------
+    >>> incompressible = mfbo.models.LinearlyConstrained([{"dx": 1}, {"dy": 1}])
+    >>> [list(entry) for (entry,) in incompressible.potential_operator]  # of a stream function
+    [['dy'], ['dx']]
     """
 
     def __init__(
-        self, operator: Any, inputs: Sequence[str | int] | None = None, kernel: str = "auto", restarts: int = 4
+        self, operator: OperatorLike, inputs: Sequence[str | int] | None = None, kernel: str = "auto", restarts: int = 4
     ) -> None:
         super().__init__(inputs, kernel, restarts)
         self.operator = as_matrix(operator)
@@ -108,7 +160,7 @@ class LinearlyConstrained(FieldModel):
         names = symbols(entry for row in self.operator for entry in row)
         return Physics(self._solutions, resolved(names, space, self.inputs))
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> State:
         return {"operator": self.operator} | super().settings()
 
     def _arguments(self) -> list[str]:

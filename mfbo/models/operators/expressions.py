@@ -1,16 +1,22 @@
 """Differential operators as users write them, such as dx**2 + dy**2, and the inputs that their symbols refer to."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from mfbo import checks
+from mfbo.arrays import Array
 from mfbo.models.operators.coordinates import is_numeric
 from mfbo.space import Space
 
+if TYPE_CHECKING:
+    import sympy
+
 #: Coefficients by derivative: {"dx*dx": 1.0, "dy*dy": 1.0, "": 4.0}. It is plain data, so it is what is saved.
 Expression = dict[str, float]
+#: A number, a SymPy polynomial in derivatives or a dict of coefficients; or a row or a matrix of those.
+OperatorLike: TypeAlias = "float | Mapping[str, float] | sympy.Basic | sympy.Matrix | Sequence[OperatorLike] | Array"
 HIGHEST_ORDER = 4
 FORMS = 'a number, a SymPy polynomial such as dx**2 + dy**2, or a dict such as {"dx*dx": 1, "dy*dy": 1}'
 

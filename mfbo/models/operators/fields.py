@@ -8,7 +8,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -214,12 +213,15 @@ class FieldModel(Model):
 
     @abstractmethod
     def physics(self, space: Space, fidelities: Fidelities) -> Physics:
-        """Raises `ValueError` if it does not suit the space."""
+        """Raises `ValueError` if it does not suit the space.
+
+        :meta private:
+        """
 
     def check(self, space: Space, fidelities: Fidelities) -> None:
         self.physics(space, fidelities)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> State:
         return {"inputs": self.inputs, "kernel": self.kernel, "restarts": self.restarts}
 
     def _arguments(self) -> list[str]:

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -57,13 +56,26 @@ class GradientEnhanced(ScalarModel):
     most_observations
         Gradients are left out, from the cheapest level and the earliest runs first, so that values and slopes
         together number no more than this. Time grows with its cube.
+
+    References
+    ----------
+    Solak, Murray-Smith, Leithead, Leith and Rasmussen (2002), "Derivative observations in Gaussian process models of
+    dynamic systems".
+
+    Examples
+    --------
+    >>> x = np.array([[0.0], [0.5], [1.0]])
+    >>> data = mfbo.Data.from_arrays([x], [np.sin(3 * x[:, 0])], gradient=[3 * np.cos(3 * x)])
+    >>> emulator = mfbo.fit(data, mfbo.models.GradientEnhanced())
+    >>> round(float(emulator.predict([0.25]).mean[0]), 1)
+    0.7
     """
 
     def __init__(self, kernel: str = "auto", restarts: int = 4, most_observations: int = 2000) -> None:
         self.kernel, self.restarts = check_kernel(kernel), checks.whole("restarts", restarts)
         self.most_observations = checks.whole("most_observations", most_observations)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> State:
         return {"kernel": self.kernel, "restarts": self.restarts, "most_observations": self.most_observations}
 
     def _problems(

@@ -10,16 +10,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from mfbo import checks
 from mfbo.arrays import Array
-from mfbo.fidelities import Fidelities
+from mfbo.fidelities import Fidelities, Fidelity
 from mfbo.gp.limits import check_dense
+from mfbo.models.base import State
 from mfbo.models.operators.constrained import CurlFree, DivergenceFree, LinearlyConstrained
-from mfbo.models.operators.expressions import as_matrix, resolved, symbols
+from mfbo.models.operators.expressions import OperatorLike, as_matrix, resolved, symbols
 from mfbo.models.operators.fields import FieldModel, Physics, Reading
 from mfbo.models.operators.potentials import Solutions, shown_matrix
-from mfbo.space import Space
+from mfbo.space import PointsLike, Space
 
 CONSTRAINTS: dict[str, type[FieldModel]] = {
     kind.__name__: kind for kind in (CurlFree, DivergenceFree, LinearlyConstrained)
@@ -32,7 +34,8 @@ class OperatorObserved(FieldModel):
     Parameters
     ----------
     operator
-        F, written as an entry for `LinearlyConstrained`; for several outputs, a row with an entry for each.
+        F; for several outputs, a row with an entry for each. An entry is a number, a SymPy polynomial in
+        symbols such as dx (d and an input's name), or a dict of coefficients such as ``{"dx*dx": 1, "": -4}``.
     points
         Where w is known: an (n, d) array, or a table by name.
     values
@@ -45,20 +48,39 @@ class OperatorObserved(FieldModel):
         More equations, such as a condition on the boundary's flux: other `OperatorObserved`.
     constraint
         A `DivergenceFree`, `CurlFree` or `LinearlyConstrained` that the outputs obey exactly.
-    inputs, kernel, restarts
-        As for `LinearlyConstrained`.
+    inputs
+        The names or positions of the inputs that dx, dy and dz stand for. By default an array's first columns.
+    kernel
+        "matern", "rbf", or "auto" for the most probable of those and a Matérn between them.
+    restarts
+        How many places the search for hyperparameters starts from.
+
+    References
+    ----------
+    Raissi, Perdikaris and Karniadakis (2017), "Inferring solutions of differential equations using noisy
+    multi-fidelity data".
+
+    Examples
+    --------
+    Solve f'' = -9 sin 3x from its two ends:
+
+    >>> ends, inside = np.array([0.0, 2.0]), np.linspace(0, 2, 12)
+    >>> poisson = mfbo.models.OperatorObserved({"dx*dx": 1}, inside, -9 * np.sin(3 * inside), restarts=1)
+    >>> emulator = mfbo.fit(mfbo.Data.from_arrays([ends], [np.sin(3 * ends)]), poisson)
+    >>> round(float(emulator.predict([0.5]).mean[0]), 1)
+    1.0
     """
 
     def __init__(
         self,
-        operator: Any,
-        points: Any,
-        values: Any,
+        operator: OperatorLike,
+        points: PointsLike,
+        values: ArrayLike,
         *,
-        noise_std: Any = None,
-        fidelity: Any = None,
-        also: Sequence[Any] = (),
-        constraint: Any = None,
+        noise_std: ArrayLike | None = None,
+        fidelity: Fidelity = None,
+        also: "Sequence[OperatorObserved | State]" = (),
+        constraint: CurlFree | DivergenceFree | LinearlyConstrained | State | None = None,
         inputs: Sequence[str | int] | None = None,
         kernel: str = "auto",
         restarts: int = 4,
@@ -106,7 +128,7 @@ class OperatorObserved(FieldModel):
         noise_std = np.full(len(x), np.nan) if self.noise_std is None else self.noise_std
         return Reading(self.operator, x, fidelities.level(self.fidelity), self.values, noise_std)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> State:
         constraint = self.constraint and {"name": type(self.constraint).__name__, **self.constraint.settings()}
         return {
             "operator": self.operator,

@@ -1,8 +1,7 @@
 """From a constraint F f = 0 to an operator G with F G = 0, so that f = G g obeys it for any potentials g.
 
 Constant-coefficient derivatives commute, so F is a matrix of polynomials and the columns of G generate its null space
-over them. Jidling, Wahlström, Wills and Schön (2017), "Linearly constrained Gaussian processes"; Lange-Hegermann
-(2018), "Algorithmic linearly constrained Gaussian processes".
+over them. Jidling, Wahlström, Wills and Schön (2017), "Linearly constrained Gaussian processes".
 """
 
 import math

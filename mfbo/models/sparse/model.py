@@ -8,7 +8,6 @@ Time is O(n m²) and memory O(n + m²), for n runs and m inducing points.
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from mfbo.gp.posterior import Posterior
 from mfbo.gp.problem import LinearProblem
 from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
+from mfbo.gp.user_kernels import KernelLike
 from mfbo.models.autoregressive import CoKriging
 from mfbo.models.base import ScalarModel, State
 from mfbo.models.sparse import learning
@@ -53,42 +53,64 @@ class _SourcesFirst(CoKriging):
 
 
 class SparseCoKriging(ScalarModel):
-    """Co-kriging for levels with up to millions of runs.
+    """Co-kriging for levels with up to millions of runs, which inducing points approximate.
+
+    Unordered sources are each regressed on those listed before them, and the target on them all.
 
     Parameters
     ----------
     kernels
-        As for `CoKriging`. "auto" is "matern52", with "rbf" for the part that all levels share if that is likelier.
+        A kernel's name or a GPy kernel; or a list with one for the cheapest level and one for each later
+        level's discrepancy. "auto" is "matern52", with "rbf" for the part that all levels share if that is
+        likelier.
     inducing
-        About how many inducing points, at most. With no more runs to summarise, the model is `CoKriging` itself.
+        About how many inducing points, at most. With no more runs than that to approximate, the model is exact.
     batch
-        If given, the hyperparameters maximise Hensman's bound on minibatches of this many runs, drawn from all of them.
-        Otherwise they maximise Titsias's bound on a few thousand, where it is tight. Either way every run enters the
-        posterior.
+        If given, the hyperparameters maximise Hensman's bound on minibatches of this many runs, drawn from all
+        of them. Otherwise they maximise Titsias's bound on a few thousand, where it is tight. Either way every
+        run enters the posterior.
     steps
         How many minibatches, with `batch`.
+
+    References
+    ----------
+    Titsias (2009), "Variational learning of inducing variables in sparse Gaussian processes". Hensman, Fusi and
+    Lawrence (2013), "Gaussian processes for big data".
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 1, 60)
+    >>> emulator = mfbo.fit(mfbo.Data.from_arrays([x], [np.sin(5 * x)]), mfbo.models.SparseCoKriging(inducing=20))
+    >>> round(float(emulator.predict([0.3]).mean[0]), 1)
+    1.0
     """
 
-    def __init__(self, kernels: Any = "auto", inducing: int = 1000, batch: int | None = None, steps: int = 200) -> None:
-        self.automatic = isinstance(kernels, str) and kernels == "auto"
-        self.exact = _SourcesFirst() if self.automatic else _SourcesFirst(kernels)
+    def __init__(
+        self,
+        kernels: KernelLike | Sequence[KernelLike] = "auto",
+        inducing: int = 1000,
+        batch: int | None = None,
+        steps: int = 200,
+    ) -> None:
+        self._automatic = isinstance(kernels, str) and kernels == "auto"
+        self._exact = _SourcesFirst() if self._automatic else _SourcesFirst(kernels)
         self.inducing, self.steps = checks.whole("inducing", inducing), checks.whole("steps", steps)
         self.batch = None if batch is None else checks.whole("batch", batch)
         check_dense(self.inducing, f"inducing={inducing}", "A thousand or two usually suffice.", "inducing points")
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> State:
         own = {"inducing": self.inducing, "batch": self.batch, "steps": self.steps}
-        return {"kernels": "auto" if self.automatic else self.exact.settings()["kernels"]} | own
+        return {"kernels": "auto" if self._automatic else self._exact.settings()["kernels"]} | own
 
     def check(self, space: Space, fidelities: Fidelities) -> None:
-        self.exact.check(space, fidelities)
+        self._exact.check(space, fidelities)
 
     def _notes(self, outputs: Sequence[Posterior], training: Training) -> tuple[str, ...]:
         return tuple(_note(output) for output in outputs if isinstance(output, SparsePosterior))[:1]
 
     def _problems(self, training: Training, scaling: Scaling) -> dict[str, LinearProblem]:
-        problems = self.exact.problems(training, scaling)
-        if self.automatic:
+        problems = self._exact.problems(training, scaling)
+        if self._automatic:
             discrepancies = ["matern52"] * (len(problems["matern52"].covariance.latents) - 1)
             smooth = _SourcesFirst(["rbf", *discrepancies]).problem(training, scaling)
             problems = {"rbf": learning.SmoothProblem(training, smooth.covariance, scaling)} | problems
@@ -96,10 +118,11 @@ class SparseCoKriging(ScalarModel):
 
     def fit_output(self, training: Training, rng: np.random.Generator, start: State | None) -> Posterior:
         if len(summarised_rows(training.levels)) <= self.inducing:
-            return self.exact.fit_output(training, rng, start)
+            return self._exact.fit_output(training, rng, start)
         return self.summarise(training, rng, start)
 
     def summarise(self, training: Training, rng: np.random.Generator, start: State | None) -> SparsePosterior:
+        """:meta private:"""
         rows, problems = summarised_rows(training.levels), self._problems(training, Scaling.of(training))
         if start is not None and _still_serves(start, problems):
             summarised = _restored(problems[start["origin"]["kernel"]], start)
@@ -139,10 +162,11 @@ class SparseCoKriging(ScalarModel):
 
     def restore_output(self, training: Training, state: State) -> Posterior:
         if "sparse" not in state:
-            return self.exact.restore_output(training, state)
+            return self._exact.restore_output(training, state)
         return self.restore_summary(training, state)
 
     def restore_summary(self, training: Training, state: State) -> SparsePosterior:
+        """:meta private:"""
         problem = self._problems(training, Scaling.from_description(state["scaling"]))[state["origin"]["kernel"]]
         return SparsePosterior(_restored(problem, state), np.array(state["sparse"]), state["origin"])
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,16 +10,21 @@ from scipy import stats
 
 from mfbo import checks
 from mfbo.arrays import Array
+from mfbo.models.base import State
 from mfbo.plots import posterior
 from mfbo.samplers.diagnostics import ess_bulk, ess_tail, mcse_mean, r_hat
 from mfbo.samplers.inference_data import to_arviz
-from mfbo.space import Categorical
+from mfbo.space import Categorical, PointsLike
 from mfbo.tasks.calibrate.estimates import ParameterDraws
 from mfbo.tasks.calibrate.likelihood import GaussianLikelihood
 from mfbo.tasks.calibrate.problem import Problem
 from mfbo.tasks.result import Result
 from mfbo.tasks.study import Study
 from mfbo.threads import threads_for
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from xarray import DataTree
 
 #: Chains count as converged with an R-hat up to this, and at least so many effective samples.
 MOST_R_HAT, LEAST_SAMPLES = 1.05, 100
@@ -28,11 +33,34 @@ MOST_SHOWN = 10
 
 
 class CalibrationWarning(UserWarning):
-    """A calibration's answer should not be trusted yet."""
+    """A calibration's answer should not be trusted yet.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> simulator = mfbo.Simulator(lambda x: 2 * x["rate"], 1, vectorized=True)
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     posterior = mfbo.calibrate(simulator, {"rate": (0, 2)}, 1.0, noise_std=0.1, budget=1, seed=0)
+    >>> caught[-1].category.__name__, posterior.converged
+    ('CalibrationWarning', False)
+    """
 
 
 class CalibrationResult(Result):
-    """The posterior for the target level. It is sampled when first read. `method` is "emulator" or "mlda"."""
+    """The posterior of the inputs for the target level, which `mfbo.calibrate` returns. It is sampled when first read.
+
+    Attributes
+    ----------
+    method
+        "emulator" or "mlda".
+
+    Examples
+    --------
+    >>> simulator = mfbo.Simulator(lambda x: 2 * x["rate"], 1, vectorized=True)
+    >>> posterior = mfbo.calibrate(simulator, {"rate": (0, 2)}, 1.0, noise_std=0.1, budget=3000, seed=0)
+    >>> round(float(posterior.samples["rate"].mean()), 1), posterior.converged
+    (0.5, True)
+    """
 
     def __init__(self, study: Study, problem: Problem, method: str, estimate: Callable[[], ParameterDraws]) -> None:
         super().__init__(study)
@@ -93,7 +121,19 @@ class CalibrationResult(Result):
         return pd.DataFrame(ends, index=["low", "high"]).T
 
     def summary(self, level: float = 0.9) -> pd.DataFrame:
-        """A row per input: mean, sd, median, central interval, and ArviZ's standard error, sample sizes and R-hat."""
+        """Describe each input's posterior.
+
+        Parameters
+        ----------
+        level
+            The probability that each interval holds.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row per input: `mean`, `sd`, `median`, the central interval's `low` and `high`, and ArviZ's
+            `mcse_mean`, `ess_bulk`, `ess_tail` and `r_hat`.
+        """
         numbers, space = self._numbers, self.study.space
         table = pd.DataFrame({"mean": numbers.mean(), "sd": numbers.std(), "median": numbers.median()})
         table = table.join(self.interval(level))
@@ -102,8 +142,8 @@ class CalibrationResult(Result):
         return table.join(self._checks)
 
     @property
-    def diagnostics(self) -> dict[str, Any]:
-        """The emulator's error and components, or the chains' acceptance, route and dropped steps."""
+    def diagnostics(self) -> State:
+        """The emulator's error and components, or the chains' acceptance, levels, subchains and burn-in."""
         return dict(self._estimate.details)
 
     @cached_property
@@ -166,8 +206,14 @@ class CalibrationResult(Result):
         measurements = likelihood.measurements
         return pd.DataFrame({"observed": measurements.values, **columns}, index=list(measurements.names))
 
-    def to_arviz(self) -> Any:
-        """An `xarray.DataTree`, or before ArviZ 1 an `InferenceData`, of `samples`. Categories are their positions."""
+    def to_arviz(self) -> "DataTree":
+        """The samples for ArviZ, by chain. Categories are their positions.
+
+        Returns
+        -------
+        xarray.DataTree
+            Or, before ArviZ 1, an `arviz.InferenceData`.
+        """
         shape, likelihood = self._estimate.draws.shape[:2], self._problem.likelihood
         self._sampled()
         posterior = {name: column.to_numpy().reshape(shape) for name, column in self._numbers.items()}
@@ -175,8 +221,21 @@ class CalibrationResult(Result):
             posterior, likelihood.measurements.values if isinstance(likelihood, GaussianLikelihood) else None
         )
 
-    def plot(self, inputs: Sequence[str] | None = None, truth: Any = None) -> Any:
-        """A corner plot of `inputs`, by default the first ten, with `truth` marked if given. Returns the axes."""
+    def plot(self, inputs: Sequence[str] | None = None, truth: PointsLike | None = None) -> Array:
+        """Draw a corner plot of the samples.
+
+        Parameters
+        ----------
+        inputs
+            The names of those to show. By default the first ten.
+        truth
+            A point to mark.
+
+        Returns
+        -------
+        numpy.ndarray
+            The axes, a row and a column for each input.
+        """
         self._sampled()
         names = self._varying[:MOST_SHOWN] if inputs is None else [inputs] if isinstance(inputs, str) else list(inputs)
         for name in names:
@@ -187,8 +246,19 @@ class CalibrationResult(Result):
             truth = np.array([known.get(name, np.nan) for name in names])
         return posterior.corner(self._numbers[names].to_numpy(), names, truth)
 
-    def plot_predictions(self, ax: Any = None) -> Any:
-        """`predictions` against the measurements. Returns the axes."""
+    def plot_predictions(self, ax: "Axes | None" = None) -> "Axes":
+        """Plot `predictions` against the measurements.
+
+        Parameters
+        ----------
+        ax
+            Where to draw. By default a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes.
+        """
         table = self.predictions
         observed, mean, low, high = table[["observed", "mean", "low", "high"]].to_numpy().T
         return posterior.predictions(list(table.index), observed, mean, low, high, ax)
@@ -196,8 +266,8 @@ class CalibrationResult(Result):
     def headline(self) -> str:
         return self.method
 
-    def answer(self) -> dict[str, Any]:
-        lines: dict[str, Any] = {"method": self.method}
+    def answer(self) -> dict[str, object]:
+        lines: dict[str, object] = {"method": self.method}
         if len(self._flat):
             table = self.summary()
             for name in self._varying[:MOST_SHOWN]:

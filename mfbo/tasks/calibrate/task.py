@@ -1,18 +1,24 @@
 """The calibration task."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from mfbo import checks
+from mfbo.formulas.measurements import MeasurementsLike
+from mfbo.models.base import State
+from mfbo.space import VariableLike
 from mfbo.space.copula import Correlations, CorrelationsLike
 from mfbo.space.variables import as_variable
 from mfbo.tasks.calibrate.likelihood import GaussianLikelihood, OwnLikelihood
 from mfbo.tasks.calibrate.planner import CalibrationSettings, Calibrator
 from mfbo.tasks.study import Study
 
+#: The size of an error: standard deviations, a prior on one, or a dict of either by output.
+SizeLike: TypeAlias = ArrayLike | VariableLike | Mapping[str, ArrayLike | VariableLike | None]
 METHODS = ("auto", "emulator", "mlda")
 
 
@@ -35,7 +41,8 @@ class Calibrate:
     log_likelihood
         In place of all these, a function of one run's outputs. It may return minus infinity. Only MLDA takes it.
     method
-        "emulator" for tens of runs at the target level, "mlda" for exact samples from hundreds or more, or "auto".
+        "emulator" for tens of runs at the target level; "mlda" (multilevel delayed acceptance MCMC) for exact samples
+        from hundreds or more; or "auto".
     emulator
         Whether an emulator is trained first and serves as MLDA's free coarsest level. By default it is when the budget
         is too small to find the posterior without, or there is `data`.
@@ -45,16 +52,23 @@ class Calibrate:
         Stop early once the error of every posterior mean is below this many posterior standard deviations.
     correlations
         The prior's rank correlations by pair of inputs, such as {("load", "span"): 0.6}.
+
+    Examples
+    --------
+    >>> task = mfbo.tasks.Calibrate(observed=1.0, noise_std=0.1)
+    >>> loop = mfbo.Loop(task, {"rate": (0, 2)}, budget=8, seed=0)
+    >>> loop.ask().origin
+    'start'
     """
 
     def __init__(
         self,
-        observed: Any = None,
-        noise_std: Any = None,
+        observed: MeasurementsLike | None = None,
+        noise_std: SizeLike | None = None,
         *,
-        noise_covariance: Any = None,
-        discrepancy: Any = None,
-        log_likelihood: Callable[[Any], float] | None = None,
+        noise_covariance: ArrayLike | None = None,
+        discrepancy: SizeLike | tuple[SizeLike, ArrayLike] | None = None,
+        log_likelihood: Callable[..., float] | None = None,
         method: str = "auto",
         emulator: bool | None = None,
         chains: int = 8,
@@ -78,13 +92,13 @@ class Calibrate:
             "noise_covariance": noise_covariance,
             "discrepancy": discrepancy,
         }
-        self.likelihood: GaussianLikelihood | OwnLikelihood
+        self._likelihood: GaussianLikelihood | OwnLikelihood
         if log_likelihood is None:
             if observed is None:
                 raise TypeError("observed must be given: the measurements. Or else give log_likelihood.")
-            self.likelihood = GaussianLikelihood(**self._gaussian)
+            self._likelihood = GaussianLikelihood(**self._gaussian)
             return
-        self.likelihood = OwnLikelihood(log_likelihood)
+        self._likelihood = OwnLikelihood(log_likelihood)
         for name, value in self._gaussian.items():
             if value is not None:
                 raise ValueError(f"{name}={value!r:.80} would be ignored, since log_likelihood is given: drop one.")
@@ -96,13 +110,15 @@ class Calibrate:
     def __repr__(self) -> str:
         return f"Calibrate(method={self.method!r})"
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> State:
+        """:meta private:"""
         given = {name: _plain(value) for name, value in self._gaussian.items() if value is not None}
         return {"task": "calibrate", **(given or {"log_likelihood": True})} | self.correlations.describe()
 
     def planner(self, study: Study) -> Calibrator:
+        """:meta private:"""
         settings = CalibrationSettings(
-            self.likelihood, self.method, self.emulator, self.chains, self.tolerance, self.correlations
+            self._likelihood, self.method, self.emulator, self.chains, self.tolerance, self.correlations
         )
         return Calibrator(study, settings)
 

@@ -5,18 +5,20 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from mfbo import checks
+from mfbo.arrays import Array
 from mfbo.emulator import Emulator
 from mfbo.emulator.draws import sobol_table
 from mfbo.estimators.allocation import group_costs
 from mfbo.estimators.distribution import Statistic, bounded, written
 from mfbo.estimators.errors import NOTHING, Estimate
 from mfbo.estimators.multilevel import decay
+from mfbo.fidelities import Fidelity
 from mfbo.plots import integration as plots
 from mfbo.plots.style import grid
 from mfbo.records import SINGLE_OUTPUT
@@ -45,7 +47,17 @@ Figures: TypeAlias = float | pd.Series
 
 
 class IntegrationResult(Result):
-    """The target level's expectation. Its figures are floats for one output, and a `Series` by name for several."""
+    """The target level's expectation and its other statistics, which `mfbo.integrate` returns.
+
+    Its figures are floats for one output, and a `pandas.Series` by name for several.
+
+    Examples
+    --------
+    >>> simulator = mfbo.Simulator([lambda x: x[:, 0], lambda x: np.sin(x[:, 0])], [1, 20], vectorized=True)
+    >>> result = mfbo.integrate(simulator, [(0, 1)], budget=1000, seed=0)
+    >>> round(result.mean, 2), round(result.quantile(0.5).value, 1)
+    (0.46, 0.5)
+    """
 
     def __init__(self, study: Study, settings: Settings, by_quadrature: bool) -> None:
         super().__init__(study)
@@ -55,6 +67,7 @@ class IntegrationResult(Result):
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
+        """The names of the outputs that were integrated."""
         return self._settings.integrated(self.study) or (SINGLE_OUTPUT,)
 
     @cached_property
@@ -146,7 +159,7 @@ class IntegrationResult(Result):
         return explain(self._statistics())
 
     @cached_property
-    def allocation(self) -> dict[Any, int]:
+    def allocation(self) -> dict[Fidelity, int]:
         """The number of runs at each fidelity, the pilot's included."""
         fidelities = self.study.fidelities
         runs = Counter(dict.fromkeys([] if fidelities.continuous else fidelities.levels, 0))
@@ -307,20 +320,55 @@ class IntegrationResult(Result):
         return pd.DataFrame(rows, columns=["cost", "mean", "standard_error", "low", "high"])
 
     def plot_allocation(self, ax: "Axes | None" = None) -> "Axes":
-        """The runs and the cost of each fidelity. Returns the axes."""
+        """Plot the runs and the cost of each fidelity.
+
+        Parameters
+        ----------
+        ax
+            Where to draw. By default a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes.
+        """
         runs = self.allocation
         return plots.allocation(list(runs), list(runs.values()), [self.cost_by_fidelity[label] for label in runs], ax)
 
     def plot_error(self, output: str | None = None, ax: "Axes | None" = None) -> "Axes":
-        """The standard error against the cost so far, beside plain Monte Carlo's. Returns the axes."""
+        """Plot an output's standard error against the cost so far, beside plain Monte Carlo's.
+
+        Parameters
+        ----------
+        output
+            Its name, if there are several. By default the first.
+        ax
+            Where to draw. By default a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes.
+        """
         name = output or self.outputs[0]
         table, analysis = self.convergence(name), self._analysis(self._column(name))
         spread = analysis.finest_values.std(ddof=1) if analysis and analysis.usable else 0.0
         plain = spread * math.sqrt(self.study.cost(self.study.fidelities.target) or 0.0)
         return plots.error(table["cost"].to_numpy(), table["standard_error"].to_numpy(), plain, name, ax)
 
-    def plot(self, output: str | None = None) -> Any:
-        """The allocation, and the error against cost. Returns the two axes."""
+    def plot(self, output: str | None = None) -> Array:
+        """Plot the allocation, and an output's error against cost.
+
+        Parameters
+        ----------
+        output
+            Its name, if there are several. By default the first.
+
+        Returns
+        -------
+        numpy.ndarray
+            The two axes.
+        """
         axes = grid(2)
         self.plot_allocation(axes[0])
         self.plot_error(output, axes[1])
@@ -332,11 +380,11 @@ class IntegrationResult(Result):
             return ""
         return f"mean {written(self.mean, self.standard_error)} ± {self.standard_error:.2g}"
 
-    def answer(self) -> dict[str, Any]:
-        lines: dict[str, Any] = {}
+    def answer(self) -> dict[str, object]:
+        lines: dict[str, object] = {}
         for column, name in reversed(list(enumerate(self.outputs[:SHOWN]))):
             estimate, suffix = self._estimate(column), f" of {name}" if len(self.outputs) > 1 else ""
-            own = {f"mean{suffix}": str(Statistic.of(estimate))}
+            own: dict[str, object] = {f"mean{suffix}": str(Statistic.of(estimate))}
             if self.volume != 1:
                 value, error = self.volume * estimate.value, self.volume * estimate.standard_error
                 own[f"integral{suffix}"] = f"{written(value, error)} ± {error:.2g}, over a volume of {self.volume:.6g}"

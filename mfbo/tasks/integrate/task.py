@@ -7,6 +7,7 @@ from typing import Any
 from scipy.stats import qmc
 
 from mfbo.estimators.pilot import FEWEST_RUNS
+from mfbo.models.base import State
 from mfbo.space.copula import Copula, Correlations, CorrelationsLike
 from mfbo.space.region import Region
 from mfbo.tasks.base import Proposal, Stop, Wait
@@ -17,6 +18,8 @@ from mfbo.tasks.integrate.sampler import Sampler
 from mfbo.tasks.integrate.settings import MOST_MODELLED, ByOutput, Settings
 from mfbo.tasks.study import Study
 
+#: By fidelity: one mean, or one for each output by name.
+KnownMeans = Mapping[Any, ByOutput]
 MOST_LEVELS = 64
 
 
@@ -26,7 +29,8 @@ class Integrate:
     Parameters
     ----------
     method
-        "auto", "quadrature", "mc", "mfmc", "mlmc" or "mlblue".
+        "auto"; Bayesian "quadrature"; plain ("mc"), multi-fidelity ("mfmc") or multilevel ("mlmc") Monte Carlo; or the
+        multilevel best linear unbiased estimator ("mlblue").
     outputs
         The name, or names, of the outputs to integrate. By default, all.
     tolerance
@@ -35,13 +39,22 @@ class Integrate:
     sampling
         "sobol" (scrambled replicates) or "random". "auto" uses the first, and the named methods the second.
     emulator
-        Whether cross-fitted emulators serve as control variates. "auto" uses them, and the named methods do not.
+        Whether emulators serve as control variates, each fitted to other runs than those that correct it. "auto" uses
+        them, and the named methods do not.
     known_means
         The exact means of cheap levels, by fidelity, which make them control variates. For "auto" and "mc".
     pilot
         The number of inputs at which every level is run to plan the rest. By default it follows from the budget.
     correlations
         Rank correlations by pair of inputs, such as {("load", "span"): 0.6}.
+
+    Examples
+    --------
+    >>> loop = mfbo.Loop(mfbo.tasks.Integrate("mc"), [(0, 1)], budget=100, seed=0)
+    >>> while (request := loop.ask()) is not None:
+    ...     _ = loop.tell(request, request.x[0] ** 2)
+    >>> bool(abs(loop.result().mean - 1 / 3) < 0.1)
+    True
     """
 
     def __init__(
@@ -52,21 +65,22 @@ class Integrate:
         tolerance: ByOutput | None = None,
         sampling: str | None = None,
         emulator: bool | None = None,
-        known_means: Mapping[Any, ByOutput] | None = None,
+        known_means: KnownMeans | None = None,
         pilot: int | None = None,
         correlations: CorrelationsLike = None,
     ) -> None:
         # A store keeps them as pairs, since JSON's keys are text.
         pairs = isinstance(known_means, list) and all(isinstance(p, list) and len(p) == 2 for p in known_means)
         known = dict(known_means) if pairs else known_means  # type: ignore[arg-type]
-        self.settings = Settings.of(method, outputs, tolerance, sampling, emulator, known, pilot)
+        self._settings = Settings.of(method, outputs, tolerance, sampling, emulator, known, pilot)
         self.correlations = Correlations.of(correlations)
 
     def __repr__(self) -> str:
-        return f"Integrate({self.settings.method!r})"
+        return f"Integrate({self._settings.method!r})"
 
-    def describe(self) -> dict[str, Any]:
-        settings = self.settings
+    def describe(self) -> State:
+        """:meta private:"""
+        settings = self._settings
         outputs = settings.outputs and [*settings.outputs]
         described = {"task": "integrate", "method": settings.method, "outputs": outputs} | self.correlations.describe()
         if settings.method == "quadrature":
@@ -78,7 +92,8 @@ class Integrate:
         }
 
     def planner(self, study: Study) -> "Integrator":
-        return Integrator(study, self.settings, self.correlations)
+        """:meta private:"""
+        return Integrator(study, self._settings, self.correlations)
 
 
 class Integrator:
