@@ -1,10 +1,11 @@
 """Calibration's accuracy, coverage and cost: `python -m benchmarks.calibration recovery|coverage|peer|budget|speed`.
 
-Costs are in runs at the target level. `peer` needs tinyDA.
+Costs are in runs at the target level. `peer` also runs tinyDA, if that is installed.
 """
 
 import argparse
 import contextlib
+import importlib.util
 import io
 import time
 import warnings
@@ -14,6 +15,7 @@ from scipy import stats
 
 import mfbo
 from benchmarks import calibration_problems as problems
+from benchmarks.markdown import markdown_table
 from mfbo.samplers.diagnostics import ess_bulk
 from mfbo.tasks.calibrate import CalibrationWarning
 
@@ -43,11 +45,11 @@ def recovery(seeds):
             print(f"| {build.__name__} | {method} | {errors.max():.3f} | {ratio} | {gap:.3f} |", flush=True)
 
 
-def coverage(_):
+def coverage(seeds):
     problem = problems.decay()
     for method, budget in {"emulator": 12, "mlda": 1500}.items():
         held, warned, rng = [], 0, np.random.default_rng(0)
-        for seed in range(100):
+        for seed in range(seeds):
             truth = rng.normal(problem.centre, problem.spread)
             result = problem.measured(truth, 1000 + seed).calibrate(method=method, budget=budget, seed=seed)
             limits = result.interval(0.9)
@@ -112,7 +114,7 @@ def peer(seeds, budget=3000):
             efficiency = result.summary()["ess_bulk"].min() / result.spent
             label = f"mfbo, seed {seed}{', emulator=True' if emulator else ''}"
             report(label, start, efficiency, problem.errors(result.samples.to_numpy())[0])
-        for setting in settings:
+        for setting in settings if importlib.util.find_spec("tinyDA") else ():
             report(f"tinyDA {setting}", time.process_time(), *tinyda(problem, budget, *setting))
 
 
@@ -134,7 +136,6 @@ def needed(problem, reference, seed):
 
 
 def budget(seeds):
-    print("| problem | inputs | error at 50, in sd | ratio of sd | cost needed | with the target alone | share |")
     chosen = {
         "curved": problems.curved(),
         "pendulum": problems.pendulum(),
@@ -142,17 +143,16 @@ def budget(seeds):
         "rod": problems.rod(),
         "conductivity": problems.conductivity(),
     }
-    shares = []
+    rows, shares = [], []
     for name, problem in chosen.items():
         both = np.array([[needed(p, problem, seed) for seed in range(seeds)] for p in (problem, problem.top_only())])
-        costs = stats.gmean(both[..., 0], axis=1)
-        shares.append(costs[0] / costs[1])
-        print(
-            f"| {name} | {len(problem.centre)} | {both[0, :, 1].max():.2f} | {both[0, :, 2].min():.2f} to "
-            f"{both[0, :, 2].max():.2f} | {costs[0]:.1f} | {costs[1]:.1f} | {shares[-1]:.2f} |",
-            flush=True,
-        )
-    print(f"Geometric mean of the shares: {stats.gmean(shares):.2f}")
+        (ours, alone), (_, errors, ratios) = stats.gmean(both[..., 0], axis=1), both[0].T
+        shares.append(ours / alone)
+        accuracy = f"{errors.max():.2f}", f"{ratios.min():.2f} to {ratios.max():.2f}"
+        rows.append([name, len(problem.centre), *accuracy, f"{ours:.1f}", f"{alone:.1f}", f"{shares[-1]:.2f}"])
+    rows.append(["geometric mean", *[""] * 5, f"{stats.gmean(shares):.2f}"])
+    header = ["Problem", "Inputs", "Error at 50, in sd", "Ratio of sd", "Cost needed", "Target alone", "Share"]
+    print(markdown_table(header, rows))
 
 
 def speed(_):
@@ -173,7 +173,7 @@ if __name__ == "__main__":
     tables = {table.__name__: table for table in (recovery, coverage, peer, budget, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=tables)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, help="by default 100 for coverage, and otherwise 3")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", CalibrationWarning)
-    tables[arguments.table](arguments.seeds)
+    tables[arguments.table](arguments.seeds or (100 if arguments.table == "coverage" else 3))

@@ -19,6 +19,7 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 from sklearn.multioutput import MultiOutputRegressor
 
 import mfbo
+from benchmarks.markdown import markdown_table
 
 T = np.linspace(0, 1, 150)
 
@@ -70,6 +71,15 @@ def trial(curve, seed):
     return error_of(mean, ys[2]), min(error_of(own, ys[2]) for own in theirs), coverage, seconds
 
 
+def curves(seeds):
+    rows = []
+    for curve in (pulse, resonances, ringing):
+        own, theirs, coverage, seconds = np.transpose([trial(curve, seed) for seed in range(seeds)])
+        errors = f"{gmean(own):.3f}", f"{gmean(theirs):.3f}"
+        rows.append([curve.__name__, *errors, f"{coverage.mean():.0%}", f"{np.median(seconds):.1f}"])
+    print(markdown_table(["Curve", "Error", "The peer's", "Held", "CPU s to fit"], rows))
+
+
 def field():
     a, b = (axis.ravel() for axis in np.meshgrid(np.linspace(0, 1, 400), np.linspace(0, 1, 250)))
     xs = np.split(np.random.default_rng(0).random((210, 4)), [170, 200])
@@ -89,7 +99,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if arguments.field:
         field()
-    for curve in () if arguments.field else (pulse, resonances, ringing):
-        own, theirs, coverage, seconds = np.transpose([trial(curve, seed) for seed in range(arguments.seeds)])
-        print(f"{curve.__name__}: error {gmean(own):.3f}, the peer's {gmean(theirs):.3f}, ", end="")
-        print(f"coverage {coverage.mean():.2f}, {np.median(seconds):.1f} s", flush=True)
+    else:
+        curves(arguments.seeds)

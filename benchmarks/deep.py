@@ -22,6 +22,7 @@ from emukit.test_functions import multi_fidelity
 from scipy import stats
 
 import mfbo
+from benchmarks.markdown import markdown_table
 from mfbo.arrays import Array
 from mfbo.models.deep import Layers
 from mfbo.models.deep.inspection import RARE
@@ -143,8 +144,13 @@ def composite(arguments: argparse.Namespace) -> None:
         folds = [np.arange(len(table)) % 10 == fold for fold in range(10)]
         parts = [held_out(table[~out, :1], table[~out, 1], table[out, :1], table[out, 1]) for out in folds]
         tables["marathon, ten folds"] = pd.concat(parts)
-    for name, densities in tables.items():
-        print(name, densities.agg(["mean", "median", "min"]).T.round(3), sep="\n")
+    models = ["DeepGP", "CoKriging", "GPy"]
+    rows = [
+        [name, score, *(f"{densities[f'{model}, {score}'].mean():.2f}" for model in models)]
+        for name, densities in tables.items()
+        for score in ("Gaussian", "with tails")
+    ]
+    print(markdown_table(["Data", "Density", *models], rows))
 
 
 def loop(arguments: argparse.Namespace) -> None:

@@ -10,6 +10,9 @@ import GPy
 import numpy as np
 
 import mfbo
+from mfbo.gp import stacks
+from mfbo.gp.classifier import Classifier
+from mfbo.gp.kriging import cholesky
 from mfbo.models.deep.network import draw_layers, objective, standard_draws
 
 
@@ -76,7 +79,37 @@ def deep(rng: np.random.Generator) -> None:
     compare("deep bound and gradient, 40 and 12 runs, 12 draws", lambda: gradient(parameters), by_gpy)
 
 
+def classifier(rng: np.random.Generator) -> None:
+    """Both are expectation propagation at fixed hyperparameters."""
+    x = 3 * rng.random((150, 3))
+    labels = np.sign(np.sin(2 * x[:, 0]) + x[:, 1] - x[:, 2])
+
+    def by_gpy() -> None:
+        GPy.models.GPClassification(x, (labels[:, None] > 0) * 1.0, GPy.kern.Matern52(3) + GPy.kern.Bias(3))
+
+    compare("classifier of 150 runs", lambda: Classifier(x, labels, 1.0), by_gpy)
+
+
+def links(rng: np.random.Generator) -> None:
+    """GPy's side is one exact inference on a ready matrix for each link, without building any model or kernel."""
+    x, y, precisions = rng.random((10, 4)), rng.standard_normal(10), np.exp(rng.standard_normal((2000, 4)))
+    inference, noise = GPy.inference.latent_function_inference.ExactGaussianInference(), GPy.likelihoods.Gaussian()
+
+    def matrices() -> np.ndarray:
+        return stacks.correlations(np.arange(2000) % 2 == 0, stacks.scaled_distances(precisions, x, x))[0]
+
+    def stacked() -> np.ndarray:
+        factors = cholesky(matrices(), 1.0)[0]
+        return (stacks.whiten(factors, y) ** 2).sum(axis=1) / 2 + stacks.half_log_determinants(factors)
+
+    compare(
+        "likelihoods of 200 links for each of 10 outputs, 10 runs",
+        stacked,
+        lambda: [inference.inference(None, x, noise, y[:, None], K=own)[1] for own in matrices()],
+    )
+
+
 if __name__ == "__main__":
     print("| task | ours, CPU ms | MB | GPy, CPU ms | MB |\n|---|---|---|---|---|")
-    for part in (sparse, kronecker, deep):
+    for part in (sparse, kronecker, deep, classifier, links):
         part(np.random.default_rng(0))

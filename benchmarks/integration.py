@@ -17,6 +17,7 @@ import numpy as np
 from scipy import stats
 
 import mfbo
+from benchmarks.markdown import markdown_table
 from mfbo.estimators import allocate
 
 
@@ -83,23 +84,24 @@ PROBLEMS = {
 
 
 def accuracy(options):
-    print(f"{'':14}{'RMSE gain':>11}{'width gain':>12}{'covered':>9}{'CPU s':>7}")
+    table = []
     for name in options.problems:
-        laws, levels, costs, budget = PROBLEMS[name]
-        unit = stats.qmc.Sobol(len(laws), bits=52, rng=1).random(2**20)
-        x = np.array([law.ppf(column) for law, column in zip(laws, unit.T, strict=True)]).T
+        inputs, levels, costs, budget = PROBLEMS[name]
+        unit = stats.qmc.Sobol(len(inputs), bits=52, rng=1).random(2**20)
+        x = np.array([own.ppf(column) for own, column in zip(inputs, unit.T, strict=True)]).T
         outputs = np.array([level(x) for level in levels], dtype=float)
         best = allocate(np.cov(outputs), costs, budget, least=0).variance ** 0.5
         simulator, start, rows = mfbo.Simulator(levels, list(costs), vectorized=True), time.process_time(), []
         for seed in range(options.repeats):
-            result = mfbo.integrate(simulator, laws, budget=budget, method=options.method, seed=seed)
+            result = mfbo.integrate(simulator, inputs, budget=budget, method=options.method, seed=seed)
             rows.append(np.array([result.mean, *result.interval(0.95)]) - outputs[-1].mean())
         errors, low, high = np.array(rows).T
-        print(
-            f"{name:14}{best / np.sqrt(np.mean(errors**2)):11.3g}{2 * 1.96 * best / np.mean(high - low):12.3g}"
-            f"{np.mean((low <= 0) & (high >= 0)):9.3f}{(time.process_time() - start) / options.repeats:7.2f}",
-            flush=True,
+        gains = best / np.sqrt(np.mean(errors**2)), 2 * 1.96 * best / np.mean(high - low)
+        held, seconds = np.mean((low <= 0) & (high >= 0)), (time.process_time() - start) / options.repeats
+        table.append(
+            [name, len(inputs), len(levels), *(f"{gain:,.2f}" for gain in gains), f"{held:.0%}", f"{seconds:.2f}"]
         )
+    print(markdown_table(["Problem", "Inputs", "Levels", "Gain in RMSE", "Gain in width", "Held", "CPU s"], table))
 
 
 def european_call(x, steps, seed):
@@ -150,6 +152,7 @@ def rough_copy(function, spread, shifted, x):
 
 
 def quadrature(options):
+    table = []
     for budget in (5, 15):
         rows = []
         for position, (inputs, function) in enumerate(INTEGRANDS.values()):
@@ -159,11 +162,9 @@ def quadrature(options):
                 result = mfbo.integrate(simulator, [(0, 1)] * inputs, budget=budget, method="quadrature", seed=seed)
                 rows.append(np.abs(np.subtract([truth.mean(), result.interval()[1]], result.mean)) / truth.std())
         errors, halves = np.transpose(rows)
-        print(
-            f"budget {budget}: median error {np.median(errors):.4f} sd, median half-width {np.median(halves):.3f} sd, "
-            f"covered {np.mean(errors <= halves):.2f}, worst miss {np.max(errors / halves):.1f} half-widths",
-            flush=True,
-        )
+        medians = f"{np.median(errors):.4f}", f"{np.median(halves):.3f}"
+        table.append([budget, *medians, f"{np.mean(errors <= halves):.0%}", f"{np.max(errors / halves):.1f}"])
+    print(markdown_table(["Budget", "Error", "Half-width", "Held", "Worst error, in half-widths"], table))
 
 
 def scale(options):
@@ -185,7 +186,7 @@ def scale(options):
             print(f"{budget:>10,} runs of 5 inputs, {method:4}: {seconds:.2f} CPU s, {peak / 1e6:.0f} MB", flush=True)
         rng = np.random.default_rng(0)
         start = time.process_time()
-        simulator(np.column_stack([law.ppf(rng.random(budget)) for law in COLUMN])).mean()
+        simulator(np.column_stack([own.ppf(rng.random(budget)) for own in COLUMN])).mean()
         print(f"{budget:>10,} runs by SciPy's ppf and NumPy alone: {time.process_time() - start:.2f} CPU s")
 
 

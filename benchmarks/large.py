@@ -9,12 +9,13 @@ import multiprocessing
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any
 
 import numpy as np
 
 import mfbo
+from benchmarks.markdown import markdown_table
 from mfbo.arrays import Array
+from mfbo.models import CoKriging, Model, SparseCoKriging
 
 WIDTHS = np.array(
     [[10, 3, 17, 3.5, 1.7, 8], [0.05, 10, 17, 0.1, 8, 14], [3, 3.5, 1.7, 10, 17, 8], [17, 8, 0.05, 10, 0.1, 14]]
@@ -51,24 +52,21 @@ def runs(case: str, count: int) -> mfbo.Data:
     return mfbo.Data.from_arrays([x, dear], [cheap(x) + noise * rng.standard_normal(count), target(case, dear)])
 
 
-def measure(case: str, count: int, name: str | None, settings: dict[str, Any]) -> str:
+def measure(case: str, count: int, model: Model | None) -> list[str]:
     data, test = runs(case, count), np.random.default_rng(1).random((2000, 6))
     mfbo.models.Automatic(), mfbo.models.SparseCoKriging()  # Imports are not timed.
     began = time.process_time()
-    emulator = mfbo.fit(data, getattr(mfbo.models, name)(**settings) if name else None)
-    fitted, prediction, truth = time.process_time(), emulator.predict(test), target(case, test)
+    emulator = mfbo.fit(data, model)
+    seconds, prediction, truth = time.process_time() - began, emulator.predict(test), target(case, test)
     errors, peak = prediction.mean - truth, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    return (
-        f"{case:12}{count:8,} {name or 'default':16}{settings!s:22} fit {fitted - began:5.1f} s, {peak:4.2f} GB; "
-        f"predict {(time.process_time() - fitted) / len(test) * 1e3:.2f} ms; "
-        f"RMSE/sd {np.sqrt(np.mean(errors**2)) / truth.std():.4f}, "
-        f"covered {np.mean(np.abs(errors) < 1.96 * prediction.std):.2f}"
-    )
+    error, held = np.sqrt(np.mean(errors**2)) / truth.std(), np.mean(np.abs(errors) < 1.96 * prediction.std)
+    return [case, f"{count:,}", str(model or "default"), f"{seconds:.1f}", f"{peak:.2f}", f"{error:.4f}", f"{held:.0%}"]
 
 
-def report(case: str, count: int, name: str | None = None, **settings: Any) -> None:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        print(process.submit(measure, case, count, name, settings).result(), flush=True)
+def report(fits: list[tuple[str, int, Model | None]]) -> None:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as process:
+        rows = [process.submit(measure, *fit).result() for fit in fits]
+    print(markdown_table(["Cheap level", "Runs", "Model", "CPU s to fit", "GB", "RMSE / sd", "Held"], rows))
 
 
 def loop(count: int) -> None:
@@ -86,19 +84,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["accuracy", "growth", "loop"])
     parser.add_argument("--runs", type=int, default=100_000)
-    parser.add_argument("--subsample", type=int, default=10_000)
+    parser.add_argument("--subsample", type=int, default=10_000, help="for the exact models; 0 leaves them out")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     arguments = parser.parse_args()
     if arguments.part == "loop":
         return loop(arguments.runs)
     if arguments.part == "growth":
-        for count in (arguments.runs // 10, arguments.runs * 3 // 10, arguments.runs):
-            report("hartmann", count)
-        return report("noisy waves", arguments.runs, "SparseCoKriging", batch=250)
-    for case in arguments.cases:
-        report(case, arguments.runs)
-        for kernel in ("matern52", "rbf"):
-            report(case, arguments.subsample, "CoKriging", kernels=kernel)
+        fits = [("hartmann", arguments.runs * tenths // 10, None) for tenths in (1, 3, 10)]
+        return report([*fits, ("noisy waves", arguments.runs, SparseCoKriging(batch=250))])
+    exact = [(arguments.subsample, CoKriging(kernel)) for kernel in ("matern52", "rbf") if arguments.subsample]
+    report([(case, *fit) for case in arguments.cases for fit in [(arguments.runs, None), *exact]])
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from statistics import geometric_mean
 import numpy as np
 
 import mfbo
+from benchmarks.markdown import markdown_table
 from benchmarks.optimisation.problem import cube
 from benchmarks.optimisation.problems import standard
 from benchmarks.optimisation.problems.functions import hartmann
@@ -43,7 +44,7 @@ def slopes(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray, step: fl
 def field(seeds: range) -> None:
     """50 random points with noise of 1e-4, and errors on a 20 by 20 grid."""
     grid = np.stack(np.meshgrid(*[np.linspace(0, 4, 20)] * 2), axis=-1).reshape(-1, 2)
-    print("| model | RMSE | 95% coverage | divergence of the mean | of samples | CPU s |\n|---|---|---|---|---|---|")
+    table = []
     for model in (DivergenceFree(), CoKriging(), CoKriging("rbf")):
         rows = []
         for seed in seeds:
@@ -57,7 +58,9 @@ def field(seeds: range) -> None:
             fields = (emulator.predict(stencil).mean[None], emulator.sample(stencil, 5, seed=seed))
             coverage = np.mean(errors < 1.96 * prediction.std)
             rows.append([np.sqrt(np.mean(errors**2)), coverage, *map(_relative_divergence, fields), seconds])
-        print(f"| {model!r} |", " | ".join(f"{figure:.3g}" for figure in np.mean(rows, axis=0)), "|", flush=True)
+        error, held, *divergences, seconds = np.mean(rows, axis=0)
+        table.append([model, f"{error:.3f}", f"{held:.0%}", *(f"{own:.0e}" for own in divergences), f"{seconds:.2f}"])
+    print(markdown_table(["Model", "RMSE", "Held", "Divergence of the mean", "Of samples", "CPU s"], table))
 
 
 def _relative_divergence(fields: np.ndarray) -> float:

@@ -9,6 +9,7 @@ from scipy import optimize, stats
 import mfbo
 from benchmarks import formulas
 from benchmarks.formulas.problems import PROBLEMS, Fitting
+from benchmarks.markdown import markdown_table
 from benchmarks.optimisation.problem import Problem
 from benchmarks.optimisation.quality import Reference
 from benchmarks.optimisation.trial import Finished, Trial
@@ -99,15 +100,14 @@ def dfols_target_only(trial: Trial, fitting: Fitting) -> None:
 CONTESTANTS = {function.__name__: function for function in (outputs, number, dfols, dfols_target_only)}
 
 
-def print_costs(name: str, position: int, seeds: int, spoil: str | None) -> None:
+def mean_cost(name: str, position: int, seeds: int, spoil: str | None) -> float:
     fitting, costs = PROBLEMS[position], []
     for seed in range(seeds):
         trial = FittingTrial(as_problem(fitting, spoil), reference(position), seed)
         with suppress(Finished):
             CONTESTANTS[name](trial, fitting)
         costs.append([min(trial.advised_cost(target), 2 * fitting.budget) for target in fitting.targets])
-    by_target = "  ".join(f"{cost:5.1f}" for cost in stats.gmean(costs))
-    print(f"{fitting.name:8} {name:18} {stats.gmean(costs, axis=None):6.2f}   by target: {by_target}", flush=True)
+    return stats.gmean(costs, axis=None)
 
 
 def print_times() -> None:
@@ -144,6 +144,10 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if arguments.time:
         print_times()
-    for position, fitting in enumerate(PROBLEMS):
-        for name in arguments.contestants if fitting.name in arguments.problems else ():
-            print_costs(name, position, arguments.seeds, arguments.spoil)
+    if names := arguments.contestants:
+        rows = [
+            [fitting.name, *(f"{mean_cost(name, position, arguments.seeds, arguments.spoil):.2f}" for name in names)]
+            for position, fitting in enumerate(PROBLEMS)
+            if fitting.name in arguments.problems
+        ]
+        print(markdown_table(["Problem", *names], rows))

@@ -76,7 +76,7 @@ class Allocation:
         shapes = [(int(count), len(levels)) for count, levels in zip(self.counts, self.groups, strict=True)]
         if (given := [np.shape(sample) for sample in samples]) != shapes:
             raise ValueError(f"samples must be an array for each group, with the shapes {shapes}, not {given}.")
-        return float(sum(np.mean(sample, axis=0) @ w for sample, w in zip(samples, self.weights, strict=True)))
+        return float(sum(np.asarray(sample).mean(axis=0) @ w for sample, w in zip(samples, self.weights, strict=True)))
 
 
 def allocate(

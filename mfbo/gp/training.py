@@ -186,7 +186,7 @@ class Training:
         own = replace(
             self, y=self.y[:, chosen], noise_std=self.noise_std[:, chosen], gradient=gradient, signs=signs, vectors=()
         )
-        missing = np.isnan(own.y).all(axis=1)
+        missing: Any = np.isnan(own.y).all(axis=1)
         return own.rows(~missing) if missing.any() else own
 
     def output(self, column: int) -> "Training":

@@ -6,7 +6,7 @@ from emukit.core import ContinuousParameter, InformationSourceParameter, Paramet
 from mfbo.arrays import Array
 from mfbo.space import Categorical, Fixed, Space
 from mfbo.space.emukit import EmukitSpace
-from mfbo.space.variables import Distribution, Variable
+from mfbo.space.variables import Distribution
 
 
 class EmukitLayout:
@@ -32,8 +32,7 @@ class EmukitLayout:
         return inputs
 
     def rows(self, features: Array) -> Array:
-        space = self.space
-        values = np.column_stack([_values(v, features[:, space.owners == j]) for j, v in enumerate(space.variables)])
+        space, values = self.space, self.space.from_features(features)
         return self._with_sources(space.points(values) if isinstance(space, EmukitSpace) else values)
 
     def features(self, rows: Array) -> Array:
@@ -42,16 +41,6 @@ class EmukitLayout:
             return space.features(space.parse(inputs))
         categories = np.array([isinstance(variable, Categorical) for variable in space.variables])
         return space.features(np.where(categories, np.round(inputs), inputs))
-
-
-def _values(variable: Variable, features: Array) -> Array:
-    """The inverse of `variable.features`."""
-    if isinstance(variable, Categorical) and features.shape[1]:
-        return features[:, 0] if features.shape[1] == 1 else features.argmax(axis=1).astype(float)
-    if isinstance(variable, Distribution):
-        low, high = variable.bulk
-        return low + (high - low) * features[:, 0]
-    return variable.from_unit(features[:, 0] if features.shape[1] else np.zeros(len(features)))
 
 
 def _ends(space: Space) -> Array:

@@ -18,7 +18,7 @@ from scipy.stats import qmc
 from mfbo.arrays import Array
 from mfbo.gp.exact import LinearPosterior
 from mfbo.gp.kernels import Latent, Stationary
-from mfbo.gp.posterior import Posterior
+from mfbo.gp.posterior import Linked, Posterior
 from mfbo.gp.problem import LinearProblem
 from mfbo.space import Pool, Real, Space
 from mfbo.space.copula import CorrelatedSpace
@@ -281,5 +281,9 @@ class SampledIntegral(Integral):
         nodes = self.measure.nodes(512, np.random.default_rng(self.seed))
         return float(abs(self.posterior.covariance(nodes, self.level, nodes, self.level).mean()))
 
+    @cached_property
+    def _linked(self) -> Linked:
+        return self.posterior.linked(self.few, self.level)
+
     def covariance(self, x: Array, levels: list[float]) -> Array:
-        return np.column_stack([self.posterior.covariance(x, at, self.few, self.level).mean(axis=1) for at in levels])
+        return np.column_stack([own.mean(axis=0) for own in self._linked(x, levels)[2]])

@@ -174,6 +174,13 @@ class Space:
         """
         return np.hstack(self._each("features", values)) if self._box is None else self.to_unit(values)
 
+    def from_features(self, features: Array) -> Array:
+        """The inverse of `features`.
+
+        :meta private:
+        """
+        return np.column_stack([v.from_features(features[:, self.owners == j]) for j, v in enumerate(self.variables)])
+
     def contains(self, values: Array) -> Array:
         """Test which points lie in the space.
 

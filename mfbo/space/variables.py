@@ -48,9 +48,9 @@ class Variable(ABC):
         """(n,) -> (n, width): what a model sees, spanning about 0 to 1."""
         return self.to_unit(values)[:, None]
 
-    def of_feature(self, feature: Array) -> Array:
-        """The inverse of `features`, for a chosen input that has one."""
-        return self.from_unit(feature)
+    def from_features(self, features: Array) -> Array:
+        """The inverse of `features`."""
+        return self.from_unit(features.sum(axis=1))
 
     def contains(self, values: Array) -> Array:
         unit = self.to_unit(values)
@@ -150,10 +150,10 @@ class Real(Variable):
             return np.log(values[:, None] / self.low) / np.log(self.high / self.low)
         return (values[:, None] - self.low) / (self.high - self.low)
 
-    def of_feature(self, feature: Array) -> Array:
+    def from_features(self, features: Array) -> Array:
         if not self.grid:
-            return self.from_unit(feature)
-        return self.grid.at(np.round(self.grid.position(Real(self.low, self.high, self.log).from_unit(feature))))
+            return super().from_features(features)
+        return self.grid.at(np.round(self.grid.position(Real(self.low, self.high, self.log).from_features(features))))
 
     def contains(self, values: Array) -> Array:
         return self.grid.contains(values) if self.grid else super().contains(values)
@@ -270,6 +270,9 @@ class Categorical(Variable):
             return values[:, None][:, : len(self.choices) - 1]
         return (values[:, None] == np.arange(self.size)) * np.sqrt(0.5)
 
+    def from_features(self, features: Array) -> Array:
+        return features.argmax(axis=1).astype(float) if self.size > 2 else features.sum(axis=1)
+
     def parse(self, column: Array) -> Array:
         positions = {choice: position for position, choice in enumerate(self.choices)}
         try:
@@ -361,6 +364,9 @@ class Distribution(Variable):
 
     def features(self, values: Array) -> Array:
         return (values[:, None] - self.bulk[0]) / (self.bulk[1] - self.bulk[0])
+
+    def from_features(self, features: Array) -> Array:
+        return self.bulk[0] + (self.bulk[1] - self.bulk[0]) * features[:, 0]
 
     def contains(self, values: Array) -> Array:
         low, high = self.frozen.support()

@@ -22,7 +22,7 @@ def test_a_grid_has_just_the_values_that_one_would_write(variable, values):
     assert Region(as_space([variable])).members[:, 0].tolist() == values
     grid = np.array(values, float)
     assert variable.from_unit(variable.to_unit(grid)).tolist() == values
-    assert variable.of_feature(variable.features(grid)[:, 0]).tolist() == values
+    assert variable.from_features(variable.features(grid)).tolist() == values
     assert variable.contains(grid).all() and not variable.contains(grid + 0.01).any()
     assert variable_from_description(variable.describe()) == variable
 

@@ -1,6 +1,6 @@
 """Look inside a fitted deep Gaussian process, in the user's terms."""
 
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,11 +8,11 @@ from scipy import special, stats
 
 from mfbo import checks
 from mfbo.arrays import Array, stream
-from mfbo.fidelities import Fidelities, Fidelity
+from mfbo.fidelities import Fidelity
 from mfbo.models.deep.posterior import DeepPosterior
 from mfbo.plots import layers as plots
 from mfbo.plots.style import level_name
-from mfbo.space import PointsLike, Space
+from mfbo.space import PointsLike
 
 if TYPE_CHECKING:
     pass
@@ -21,21 +21,13 @@ if TYPE_CHECKING:
 RARE = 1e-3
 
 
-class Fitted(Protocol):
-    """What is read of an `Emulator`, which is built on the models and so cannot be imported here."""
-
-    outputs: tuple[str, ...]
-    space: Space
-    fidelities: Fidelities
-
-
 class Layers:
     """The layers of an emulator that `mfbo.models.DeepGP` fitted.
 
     Parameters
     ----------
     emulator
-        That emulator.
+        That `Emulator`.
     output
         The output to look at. By default the first.
 
@@ -48,14 +40,16 @@ class Layers:
     (2, 4, 2)
     """
 
-    def __init__(self, emulator: Fitted, output: str | None = None) -> None:
-        posteriors = getattr(getattr(emulator, "fit", None), "outputs", [None])
+    def __init__(self, emulator: object, output: str | None = None) -> None:
+        # Emulators are built on the models, so their class cannot be named here.
+        fitted: Any = emulator
+        posteriors = getattr(getattr(fitted, "fit", None), "outputs", [None])
         if not isinstance(posteriors[0], DeepPosterior):
-            found = getattr(emulator, "model", emulator)
+            found = getattr(fitted, "model", fitted)
             raise TypeError(f"emulator must come from mfbo.fit(data, mfbo.models.DeepGP()), not from {found!r}.")
-        self.output = emulator.outputs[0] if output is None else checks.one_of("output", output, emulator.outputs)
-        self._posterior: DeepPosterior = posteriors[emulator.outputs.index(self.output)]
-        self._space, self._fidelities = emulator.space, emulator.fidelities
+        self.output = fitted.outputs[0] if output is None else checks.one_of("output", output, fitted.outputs)
+        self._posterior: DeepPosterior = posteriors[fitted.outputs.index(self.output)]
+        self._space, self._fidelities = fitted.space, fitted.fidelities
 
     @property
     def names(self) -> list[str]:

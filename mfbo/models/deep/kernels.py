@@ -4,7 +4,7 @@ A layer's inputs are the features x (n, width) and the layer below, f (..., s, n
 """
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, cast
 
 import autograd.numpy as anp
 import GPy
@@ -106,7 +106,7 @@ class PosteriorKernel(LayerKernel):
         return (self._matrix[0].diagonal() if x is self.rows else self.posterior.moments(x, 0)[1])[None]
 
     def in_gpy(self, parameters: Array) -> Any:
-        return self.posterior.gp.kern
+        return cast(Any, self.posterior.gp).kern
 
 
 class LevelKernel(LayerKernel):

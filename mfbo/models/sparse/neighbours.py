@@ -2,7 +2,7 @@
 
 A thousand inducing points average out noise, but cannot hold the detail in 100,000 deterministic runs. That detail is
 left in the residuals, and has a short range, so a point's nearest runs tell most of it. Its size varies from
-place to place, so each neighbourhood estimates its own variance, as in Gramacy and Apley's (2015) local GPs.
+place to place, so each neighbourhood estimates its own variance.
 """
 
 from dataclasses import dataclass, replace

@@ -26,9 +26,6 @@ MOST_RUNS = 500
 #: Runs whose outputs lie far from the best fit need be matched only to this share of the distance. Otherwise a
 #: simulator that swings wildly elsewhere in the prior would set the emulator's lengthscales, and its error.
 LOOSE = 0.05
-#: A stationary model's variance is right on average, but too small near a peak or a jump. So its error has the heavy
-#: tails of Tukey's contaminated normal: these shares, with these multiples of its standard deviation.
-ERROR_SCALES = (0.9, 1.0), (0.1, 3.0)
 #: About this many variances are held at once.
 BLOCK = 2**18
 
@@ -184,11 +181,7 @@ class CalibrationSurrogate(Surrogate):
         features = self.problem.features(z)
         mean, variance = self.predicted(features)
         gram, log_size = self._gram(z)
-        terms = [
-            np.log(share) + _log_marginal(*self.components.bounded(mean, (inflation * scale) ** 2 * variance), gram)
-            for share, scale in ERROR_SCALES
-        ]
-        values = np.logaddexp(*terms) - 0.5 * log_size
+        values = _log_marginal(*self.components.bounded(mean, inflation**2 * variance), gram) - 0.5 * log_size
         return np.nan_to_num(values + self.failures.log_success(features, self.target), nan=-1e250, neginf=-1e250)
 
     def _modes(self, inflation: float) -> GaussianMixture:

@@ -56,7 +56,7 @@ class Calibrate:
     Examples
     --------
     >>> task = mfbo.tasks.Calibrate(observed=1.0, noise_std=0.1)
-    >>> loop = mfbo.Loop(task, {"rate": (0, 2)}, budget=8, seed=0)
+    >>> loop = mfbo.Loop(task, {"rate": (0, 2)}, costs=1, budget=8, seed=0)
     >>> loop.ask().origin
     'start'
     """

@@ -31,17 +31,15 @@ def _sampling(analysis: Analysis) -> list[str]:
     labels = [study.fidelities.label(level) for level in analysis.ladder]
     used = sorted({level for runs in analysis.runs for level in runs.levels})
     if pilot:
-        sentences.append(f"A pilot of {pilot.count} planned the runs.")
-    points = f"{analysis.folds} Sobol replicates" if analysis.sobol else "independent points"
-    groups = f"{len(analysis.runs)} groups" if analysis.runs[1:] else "One group"
-    which = f"{groups} of the fidelities {[labels[level] for level in used]}" if used[1:] else "The target alone"
-    sentences.append(f"{which} ran on {points}.")
+        sentences.append(f"A pilot sample of {pilot.count} inputs at every level planned the other runs.")
+    points = "scrambled Sobol points" if analysis.sobol else "independent points"
+    which = f"combines the fidelities {[labels[level] for level in used]}" if used[1:] else "is of the target alone"
+    sentences.append(f"The Monte Carlo estimate {which}, on {points}.")
     if any(analysis.cross_fits):
-        helped = int((analysis.combination.shares.mean(axis=1) > 0.5).sum())
-        where = "" if len(analysis.runs) == 1 else f" in {helped} of them"
-        sentences.append(f"Cross-fitted emulators were control variates{where}." if helped else "No emulator helped.")
+        helped = (analysis.combination.shares.mean(axis=1) > 0.5).any()
+        sentences.append("It uses emulators as control variates." if helped else "No emulator helped.")
     if analysis.earlier:
-        sentences.append("An emulator of the earlier runs gave them their trend.")
+        sentences.append("An emulator of the earlier runs is their prior mean.")
     elif learns_from_pilot(study):
         sentences.append(f"{study.model} went unused, as it did not help.")
     elif study.given:

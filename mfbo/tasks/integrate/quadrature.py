@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -114,7 +115,8 @@ class Quadrature(Surrogate):
     def _gain(self) -> LevelGain:
         """The user's own; or the fall in each output's variance, as a share of that variance, summed over outputs."""
         posteriors, target, rng = self.posteriors, self.target, self.study.rng("integral", self.study.next_id)
-        if (own := self.study.acquisition) is not None:
+        own: Any = self.study.acquisition
+        if own is not None:
             return lambda x, levels: np.column_stack([own(at) for at in look_ahead(posteriors[0], x, levels, target)])
         integrals = [self.measure.integral(posterior, target, rng) for posterior in posteriors]
         variances = [integral.variance for integral in integrals] if len(integrals) > 1 else [1.0]

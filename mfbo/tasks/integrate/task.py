@@ -50,7 +50,7 @@ class Integrate:
 
     Examples
     --------
-    >>> loop = mfbo.Loop(mfbo.tasks.Integrate("mc"), [(0, 1)], budget=100, seed=0)
+    >>> loop = mfbo.Loop(mfbo.tasks.Integrate("mc"), [(0, 1)], costs=1, budget=100, seed=0)
     >>> while (request := loop.ask()) is not None:
     ...     _ = loop.tell(request, request.x[0] ** 2)
     >>> bool(abs(loop.result().mean - 1 / 3) < 0.1)

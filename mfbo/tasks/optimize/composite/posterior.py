@@ -15,7 +15,6 @@ from scipy import special
 from mfbo.arrays import Array
 from mfbo.formulas import BoundFormula
 from mfbo.gp.posterior import Posterior
-from mfbo.space import Categorical, Space
 
 if TYPE_CHECKING:
     from mfbo.models.composite import OutputMoments, OutputsPosterior
@@ -109,7 +108,7 @@ class FormulaDraws:
     def of_channels(self, channels: Array, remainder: Array, x: Array) -> Array:
         """(terms, draws, p) from channels (draws, p, q) at features `x`."""
         space, vectors = self.outputs.training.space, self.outputs.channels.vectors
-        values = _values_of(space, x) if any(term.formula.uses_inputs for term in self.terms) else x
+        values = space.from_features(x) if any(term.formula.uses_inputs for term in self.terms) else x
         results, size = np.empty((len(self.terms), *channels.shape[:2])), BLOCK // len(channels) // vectors.shape[1] + 1
         for start in range(0, len(x), size):
             some = channels[:, (rows := slice(start, start + size))]
@@ -215,7 +214,11 @@ class FormulaPosterior(Posterior):
         return self.draws.at(x).likely[self.position]
 
     def covariance(self, x: Array, level: float, other_x: Array, other_level: float) -> Array:
-        raise NotImplementedError("The draws of a formula say nothing of how two points covary.")
+        """The draws are independent from point to point, so the correlations are those of the first channel."""
+        deviations = [np.sqrt(self.joint(own, [at])[1][:, 0, 0]) for own, at in ((x, level), (other_x, other_level))]
+        among = self.draws.outputs.model.first_covariance(np.vstack([x, other_x]), min(level, other_level))
+        own = np.sqrt(np.abs(among.diagonal()) + 1e-150)
+        return np.clip(among / np.outer(own, own), -1, 1)[: len(x), len(x) :] * np.outer(*deviations)
 
     def noise_variance(self, level: float) -> float:
         return 0.0
@@ -223,15 +226,3 @@ class FormulaPosterior(Posterior):
     @property
     def state(self) -> dict[str, Any]:
         return {}
-
-
-def _values_of(space: Space, features: Array) -> Array:
-    """The inverse of `space.features`."""
-    columns = []
-    for j, variable in enumerate(space.variables):
-        own = features[:, space.owners == j]
-        if isinstance(variable, Categorical):
-            columns.append(own.argmax(axis=1) if variable.size > 2 else own.sum(axis=1))
-        else:
-            columns.append(variable.of_feature(own.sum(axis=1)))
-    return np.column_stack(columns).astype(float)

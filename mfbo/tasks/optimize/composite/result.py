@@ -24,14 +24,16 @@ class FormulaResult(OptimizationResult):
         self._misfits = [own for own in surrogate.terms.formulas.values() if isinstance(own, Misfit)]
 
     def _shown_outputs(self) -> dict[str, float]:
-        vectors = [own for own in variables_of(tuple(self.outputs)).values() if len(own) > 10]
+        outputs = self._front_outputs()[0]
+        vectors = [own for own in variables_of(tuple(outputs)).values() if len(own) > 10]
         hidden = {name for own in vectors for name in own}
-        return dict([entry for entry in self.outputs.items() if entry[0] not in hidden][-20:])
+        return dict([entry for entry in outputs.items() if entry[0] not in hidden][-20:])
 
     def plot_fit(self, axes: Any = None) -> Any:
         if not self._misfits or not self.feasible:
             return super().plot_fit(axes)
-        outputs = self.outputs if self._surrogate.objective_count == 1 else self.outputs[len(self.outputs) // 2]
+        front = self._front_outputs()
+        outputs = front[len(front) // 2]
         panels = {key: panel for misfit in self._misfits for key, panel in misfit.compared(outputs).items()}
         return against_measurements(panels, axes)
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import takewhile
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -44,10 +43,7 @@ def discount_bounds(surrogate: OptimizationSurrogate, values: Array, levels: Seq
 
 def _target_is_due(surrogate: OptimizationSurrogate) -> bool:
     """Whether cheap runs have cost as much as one at the target since the last. Only it shows if they mislead."""
-    study = surrogate.study
-    requests = sorted([*(run.request for run in study.evaluations), *study.pending], key=lambda request: -request.id)
-    streak = takewhile(lambda request: request.level < surrogate.target and request.origin != "start", requests)
-    return sum(request.cost for request in streak) >= STREAK * surrogate.reserve > 0
+    return sum(request.cost for request in surrogate.cheap_streak) >= STREAK * surrogate.reserve > 0
 
 
 def compare(surrogate: OptimizationSurrogate, levels: Sequence[float]) -> Choice | None:
