@@ -308,7 +308,7 @@ def test_it_says_when_not_to_trust_it(options, words):
     [
         ({"observed": None}, "observed must be given"),
         ({"observed": [1, np.nan]}, "observed must be finite"),
-        ({"observed": "high"}, "observed must be a number"),
+        ({"observed": "high"}, "observed must be a real number"),
         ({"observed": {}}, "no measurement"),
         ({"observed": np.eye(2)}, "flatten"),
         ({"observed": 1.0, "noise_std": None}, "cannot be inferred"),
@@ -320,7 +320,7 @@ def test_it_says_when_not_to_trust_it(options, words):
         ({"noise_covariance": np.eye(2)}, "keep one"),
         ({"noise_std": None, "noise_covariance": [[1, 2], [2, 1]]}, "positive definite"),
         ({"discrepancy": -1}, "discrepancy must be positive"),
-        ({"discrepancy": True}, "discrepancy must be a number"),
+        ({"discrepancy": True}, "discrepancy must be a real number"),
         ({"log_likelihood": sum}, "would be ignored"),
         ({"log_likelihood": sum, "observed": None, "noise_std": None, "method": "emulator"}, "mlda"),
         ({"method": "mcmc"}, "is not known"),

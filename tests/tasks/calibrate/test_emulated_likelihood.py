@@ -15,24 +15,15 @@ def test_the_emulators_variance_joins_the_noise_in_the_likelihood(noise_std):
     study = mfbo.Loop(
         task, [(0, 1)], 1, budget=5, seed=0, data=mfbo.Data.from_arrays([x], [np.sin(4 * x * times)])
     ).study
-    problem = Problem(study.space, task.likelihood)
+    problem = Problem(study.space, task._likelihood)
     surrogate, z = CalibrationSurrogate(study, problem), np.random.default_rng(1).standard_normal((8, problem.dim))
     basis = surrogate.components.basis
-    noises = np.broadcast_to(task.likelihood.variances(z) + surrogate.components.remainder, (8, 12))
+    noises = np.broadcast_to(task._likelihood.variances(z) + surrogate.components.remainder, (8, 12))
     means, variances = surrogate.predicted(problem.features(z))
-
-    def dense(scale):
-        rows = zip(*surrogate.components.bounded(means, scale**2 * variances), noises, strict=True)
-        return np.array(
-            [
-                stats.multivariate_normal(
-                    surrogate.residuals(mean), np.diag(noise) + basis * variance @ basis.T
-                ).logpdf(0)
-                for mean, variance, noise in rows
-            ]
-        )
-
-    expected = np.logaddexp(np.log(0.9) + dense(1), np.log(0.1) + dense(3))
+    expected = [
+        stats.multivariate_normal(surrogate.residuals(mean), np.diag(noise) + basis * variance @ basis.T).logpdf(0)
+        for mean, variance, noise in zip(*surrogate.components.bounded(means, variances), noises, strict=True)
+    ]
     np.testing.assert_allclose(surrogate.log_likelihood(z) - 6 * np.log(2 * np.pi), expected, atol=1e-6)
 
 
@@ -41,7 +32,7 @@ def test_far_from_its_runs_an_emulator_cannot_explain_the_noise_away():
     task = mfbo.tasks.Calibrate(np.random.default_rng(0).normal(0, 0.1, 400), 0.1)
     data = mfbo.Data.from_arrays([x], [np.sin(3 * x * times)])
     study = mfbo.Loop(task, [stats.norm()], 1, budget=5, seed=0, data=data).study
-    components = CalibrationSurrogate(study, Problem(study.space, task.likelihood)).components
+    components = CalibrationSurrogate(study, Problem(study.space, task._likelihood)).components
     count = components.basis.shape[1]
     for mean, variance in [(0.0, 0.0), (20.0, 1e6)]:
         means, variances = components.bounded(np.full((1, count), mean), np.full((1, count), variance))
