@@ -50,14 +50,16 @@ def reliability(
         The inputs, in a dict by name or a list: `scipy.stats` distributions, ranges, which are uniform, or fixed
         numbers.
     constraints
-        What is safe: (low, high) for each output or formula, with None for an open end.
+        What is safe: (low, high) for each output or formula, with None for an open end, such as `{"stress": (None,
+        250)}`. Failure is the breach of any one.
     budget
         The most that may be spent, in the units of the simulator's costs. With one that no study could use up, such as
         1e9, the study stops once it has converged.
     tolerance
-        Stop once the 95% interval's half-width is below this share of the probability, such as 0.1.
+        Stop once the 95% interval's half-width is below this share of the probability, such as 0.1. By default the
+        whole budget is spent.
     correlations
-        Rank correlations by pair of inputs, such as {("load", "span"): 0.6}.
+        Spearman's rank correlations by pair of inputs, such as `{("load", "span"): 0.6}`, for a Gaussian copula.
     seed
         The same seed repeats a study that has one worker. By default it is the store's, or else a fresh one.
     data

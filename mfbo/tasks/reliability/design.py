@@ -29,7 +29,7 @@ def next_round(surrogate: ReliabilitySurrogate, sceptical: bool, target_first: b
         sample = replace(sample, margins=replace(sample.margins, means=sample.margins.means / INFLATION))
     rng = study.rng("plan", study.next_id)
     rows, weights = sample.uncertain(REFERENCE, rng)
-    values = rng.permutation(reference := surrogate.copula.values(sample.points[rows]))
+    values = rng.permutation(reference := surrogate.steering_event.values(sample.points[rows]))
     features = study.space.features(reference)
     if runs := _survey(surrogate, values, features):
         return runs

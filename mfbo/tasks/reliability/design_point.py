@@ -16,8 +16,8 @@ STEP = 1e-3
 
 @dataclass(frozen=True, eq=False)
 class DesignPoint:
-    coordinates: Array
-    #: Each input's share of the margin's variance there. They add up to 1.
+    values: Array
+    #: Each input's share of the margin's variance there, and last that of any scatter. They add up to 1.
     importance: Array
 
 
@@ -32,8 +32,9 @@ def find_design_point(event: Event, sample: Sample) -> DesignPoint | None:
     point, limit = min(found, key=lambda pair: pair[0] @ pair[0])
     direction = point if np.linalg.norm(point) > STEP else _gradient(event, limit, point)
     # By each input's own normal score, so that with correlations the order of the inputs does not matter.
-    squares = np.linalg.solve(event.copula.factor.T, direction) ** 2 + 1e-300
-    return DesignPoint(point, squares / squares.sum())
+    inputs, scatter = np.split(direction, [event.copula.dim])
+    squares = np.append(np.linalg.solve(event.copula.factor.T, inputs) ** 2 + 1e-300, scatter @ scatter)
+    return DesignPoint(event.values(point[None])[0], squares / squares.sum())
 
 
 def _gradient(event: Event, limit: Limit, point: Array) -> Array:

@@ -78,8 +78,7 @@ class FailureEstimate:
             len(counts) < FEWEST or _error(counts) > max(MINOR * spread, NEGLIGIBLE * np.mean(counts))
         ):
             points, weights = density.sample(REPLICATE, rng)
-            fails = np.any([event.expected_margin(own, points) < 0 for own in event.limits], axis=0)
-            counts.append(float(weights @ fails))
+            counts.append(float(weights @ event.fails(points)))
         errors = _error(counts) * rng.standard_t(len(counts) - 1, effort.draws)
         return FailureEstimate(
             sample, np.mean(counts) + departures, errors, (sample.margins.means < 0) @ sample.weights

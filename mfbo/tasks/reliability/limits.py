@@ -1,15 +1,14 @@
 """What counts as failure: an output, or a formula of the outputs, beyond either of its limits."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from mfbo.arrays import Array
-from mfbo.formulas import BoundFormula, Formula, MissingOutput, TextFormula, is_expression, limits_of
-from mfbo.records import SINGLE_OUTPUT
+from mfbo.formulas import BoundFormula, Formula, limits_of
 from mfbo.space import Space
+from mfbo.tasks.uncertain import bound, served
 
 #: The margin where a formula is undefined, which counts as failure.
 UNDEFINED = -1e30
@@ -56,8 +55,7 @@ class Constraints:
         return {"constraints": dict(zip(self._labels, ends, strict=True))} | code
 
     def bind(self, names: tuple[str, ...], space: Space) -> tuple[tuple[str, ...], list[Limit]]:
-        """The outputs to model, of a simulator that has returned `names`, and the limits on them."""
-        formulas = [self._formula(key, names, space).bind(names, space) for key in self.ends]
+        formulas = [bound(key, names, space, len(self.ends) == 1) for key in self.ends]
         reads = tuple(dict.fromkeys(name for formula in formulas for name in formula.reads))
         if not reads:
             raise ValueError(f"The constraints use none of the outputs, {list(names)}.")
@@ -70,16 +68,4 @@ class Constraints:
         return reads, limits
 
     def cheap_needs(self, names: tuple[str, ...], space: Space) -> tuple[str, ...]:
-        """What a cheap level must give: the outputs of each constraint that it can serve, and there must be one."""
-        reads: list[str] = []
-        for key in self.ends:
-            with suppress(MissingOutput):
-                reads += self._formula(key, names, space).bind(names, space).reads
-        return tuple(dict.fromkeys(reads)) or self.bind(names, space)[0]
-
-    def _formula(self, key: Any, names: tuple[str, ...], space: Space) -> Formula:
-        if isinstance(key, Formula):
-            return key
-        # A simulator that returns a bare number has no name of its own for it.
-        bare = names == (SINGLE_OUTPUT,) and len(self.ends) == 1 and not is_expression(key) and key not in space.names
-        return TextFormula(SINGLE_OUTPUT if bare else key)
+        return served(self.ends, names, space, len(self.ends) == 1) or self.bind(names, space)[0]

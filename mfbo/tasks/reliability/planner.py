@@ -17,6 +17,7 @@ from mfbo.tasks.reliability.limits import Constraints
 from mfbo.tasks.reliability.region import WidenedRegion
 from mfbo.tasks.reliability.result import ReliabilityResult
 from mfbo.tasks.reliability.surrogate import ReliabilitySurrogate
+from mfbo.tasks.reliability.unverified import UnverifiedRegion
 from mfbo.tasks.rounds import begin_round, queued
 from mfbo.tasks.start import every_level, opening
 from mfbo.tasks.study import Study
@@ -24,6 +25,10 @@ from mfbo.tasks.study import Study
 WITHIN_TOLERANCE = Stop("the tolerance was reached")
 #: With an endless budget and no tolerance, the relative half-width to stop at.
 ENDLESS_TOLERANCE = 0.05
+#: The target's starting runs, besides those that determine a plane if there is no cheap level.
+START_RUNS = 3
+#: The edge of a region where runs fail is looked for while its probability is above this share of the estimate.
+NOTICEABLE = 0.02
 #: The target keeps this share of what is spent: only its runs can show that a cheap level misleads.
 TARGET_SHARE = 0.4
 #: A tolerance is believed once sceptical rounds have added this share to the target's runs, and at least the fewest.
@@ -67,18 +72,21 @@ class ReliabilityPlanner:
 
     def propose(self, study: Study) -> Proposal | Stop | Wait:
         surrogate = self._latest = self._surrogate(study)
-        if start := opening(surrogate, every_level(surrogate)):
+        if start := opening(surrogate, _start(surrogate)):
             return start
         # A failure ends a round, since its other runs may lie in the same place.
         failures = int(np.count_nonzero(~surrogate.runs.ok))
         if failures == surrogate.memory.get("failures") and (following := queued(study, self.region)):
             return following
         made, steering = int(np.count_nonzero(surrogate.training.levels == surrogate.target)), surrogate.steering
-        if (claim := self._claim(surrogate, made)) and self._borne_out(surrogate, claim, made):
+        claim, unverified = self._claim(surrogate, made), UnverifiedRegion.of(surrogate, surrogate.steering_event, 2048)
+        if claim and self._borne_out(surrogate, claim, made, unverified.probability):
             return Wait() if study.pending and study.can_wait else WITHIN_TOLERANCE if self.tolerance else CONVERGED
         # A model can be sure, and wrong, that a region is safe. So every other round is sceptical.
         sceptical = bool(claim) or not surrogate.memory.get("sceptical", False)
-        if not (runs := next_round(surrogate, sceptical, bool(claim) or surrogate.target_is_due(TARGET_SHARE))):
+        if unverified.probability > NOTICEABLE * steering.probability and (run := unverified.boundary_run(surrogate)):
+            runs = [run]
+        elif not (runs := next_round(surrogate, sceptical, bool(claim) or surrogate.target_is_due(TARGET_SHARE))):
             return BUDGET_SPENT if study.fidelities.measured else EXHAUSTED
         figures = [steering.probability, *steering.interval(LEVEL)]
         kept = {"claim": list(claim)} if claim else {}
@@ -96,22 +104,24 @@ class ReliabilityPlanner:
             return Claim(*before)
         return Claim(steering.probability, made) if self._allows(steering.half_width, steering.probability) else None
 
-    def _borne_out(self, surrogate: ReliabilitySurrogate, claim: Claim, made: int) -> bool:
+    def _borne_out(self, surrogate: ReliabilitySurrogate, claim: Claim, made: int, unverified: float) -> bool:
         steering = surrogate.steering
         return (
             made - claim.runs >= max(FEWEST_CHECKS, CHECKS * claim.runs)
-            and self._allows(steering.half_width / LEEWAY, steering.probability)
+            and self._allows((steering.half_width + unverified / 2) / LEEWAY, steering.probability)
             and self._allows(float(np.ptp(surrogate.interval(LEVEL))) / 2, surrogate.reported.probability)
         )
+
+
+def _start(surrogate: ReliabilitySurrogate) -> dict[float, int]:
+    """A small design at the target, whose runs teach far more on the limit state than spread out."""
+    sizes, target = every_level(surrogate), surrogate.target
+    most = START_RUNS + (0 if len(sizes) > 1 else surrogate.copula.dim + 1)
+    return {level: min(size, most) if level == target else size for level, size in sizes.items()}
 
 
 def _check(study: Study) -> None:
     if isinstance(study.space, Pool):
         raise ValueError("reliability needs the inputs' distributions, such as stats.norm(10, 1), and not a Pool.")
-    if study.stochastic:
-        raise ValueError(
-            "reliability cannot follow the tails of a stochastic simulator's own random numbers. Make them inputs, "
-            "or, if the limits are on its mean and the scatter is only error, declare noise= instead of stochastic=."
-        )
     if study.acquisition is not None:
         checks.one_of("acquisition", study.acquisition, ["variance"])

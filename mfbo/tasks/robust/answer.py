@@ -55,10 +55,11 @@ def assess(surrogate: RobustSurrogate, statistics: list[RiskMeasure], design: Ar
         for position, j in enumerate(columns):
             outputs[..., position] = emulator.fit.outputs[j].sample(features, surrogate.target, DRAWS, rng)
         outputs += np.sqrt(nuggets[columns]) * rng.standard_normal(outputs.shape)
+        outputs += few.scatter.drawn(DRAWS, rng).at(few.points, len(emulator.fit))[..., columns]
         shifts = few.of(statistic.criterion.loss(outputs, values)) - few.of(losses[: len(values)])
         plain.append(statistic.of(losses))
         draws.append(plain[-1] + shifts + error * rng.standard_normal(DRAWS))
-        chances.append(np.clip(1 - statistic.weights @ (losses > 0), 0, 1))
+        chances.append(statistic.chance(losses))
     return Assessment(design, np.array(draws), np.array(plain), np.array(chances))
 
 
@@ -72,11 +73,15 @@ def recommend(surrogate: RobustSurrogate) -> Assessment | None:
     supported = ranked[(distances(surrogate, ranked) <= SUPPORT / 2) & study.region_known]
     starts = np.vstack([supported[:1], tried])
     starts = starts[~surrogate.breaks_down(list(steering.statistics), starts)]
-    starts = starts[np.argsort(steering.merit(steering.table(starts)))] if len(starts) else starts
-    for position, start in enumerate(starts[: 2 if study.region_known else 8]):
-        statistics = surrogate.statistics(start, surrogate.emulator.fit, study.rng("answer", position), FINENESS)
-        if found := _backed_off(surrogate, statistics, steering.scales, start):
+    table, margins = steering.table(starts) if len(starts) else np.empty((len(steering.scales), 0)), 0.0
+    for attempt in range(min(3 if study.region_known else 8, len(starts))):
+        row = steering.merit(table + margins).argmin()
+        start, starts, table = starts[row], np.delete(starts, row, axis=0), np.delete(table, row, axis=1)
+        statistics = surrogate.statistics(start, surrogate.emulator.fit, study.rng("answer", attempt), FINENESS)
+        if (found := _backed_off(surrogate, statistics, steering.scales, start)).safe:
             return found
+        # The next start keeps the margins that this one turned out to need.
+        margins = (found.bounds - steering.table(found.design[None])[:, 0])[:, None]
     return None
 
 
@@ -86,9 +91,7 @@ def distances(surrogate: RobustSurrogate, designs: Array) -> Array:
     return np.abs(features(designs)[:, None] - features(surrogate.tried)).max(axis=2).min(axis=1, initial=np.inf)
 
 
-def _backed_off(
-    surrogate: RobustSurrogate, statistics: list[RiskMeasure], scales: Array, start: Array
-) -> Assessment | None:
+def _backed_off(surrogate: RobustSurrogate, statistics: list[RiskMeasure], scales: Array, start: Array) -> Assessment:
     """Polish `start` on a part of the scenarios, keeping from each limit by what the whole shows to be needed."""
     search = DesignSearch([own.first(len(own.weights) // 4) for own in statistics], scales)
     first = latest = assess(surrogate, statistics, start)
@@ -101,4 +104,4 @@ def _backed_off(
             break
         if (latest := assess(surrogate, statistics, design)).safe:
             return latest
-    return first if first.safe else None
+    return first

@@ -12,6 +12,7 @@ from mfbo.estimators.rare import ImportanceDensity, Tail
 from mfbo.models import Fit
 from mfbo.tasks.robust.region import SplitRegion
 from mfbo.tasks.robust.requirements import Criterion
+from mfbo.tasks.uncertain import NO_SCATTER, Scatter
 
 #: A tail that is rarer than this is sampled by importance, in stages that are each at most this much rarer.
 RARE, STAGE = 0.05, 0.03
@@ -23,9 +24,10 @@ STAGE_SCENARIOS = 128
 class RiskMeasure:
     criterion: Criterion
     fit: Fit
+    scatter: Scatter
     region: SplitRegion
     target: float
-    #: (n, uncertain) standard normal coordinates of the scenarios, and (n,) the probability that each stands for.
+    #: The scenarios' standard normal coordinates, the inputs' and then the scatter's, and each one's probability.
     points: Array
     weights: Array
 
@@ -34,17 +36,20 @@ class RiskMeasure:
         design: Array,
         criterion: Criterion,
         fit: Fit,
+        scatter: Scatter,
         region: SplitRegion,
         target: float,
         count: int,
         rng: np.random.Generator,
     ) -> "RiskMeasure":
         """With `count` scenarios, which crowd where a rare quantile lies at `design`."""
-        normal = qmc.MultivariateNormalQMC(np.zeros(region.copula.dim), seed=rng).random(count)
+        # As without uncertain inputs, a mean is of the formula of the outputs' expected values.
+        scatter = scatter if criterion.level else NO_SCATTER
+        normal = qmc.MultivariateNormalQMC(np.zeros(region.copula.dim + len(scatter)), seed=rng).random(count)
         if criterion.level is None:
             normal = np.stack([normal[: count // 2], -normal[: count // 2]], axis=1).reshape(count, -1)
             normal /= normal.std(axis=0)
-        statistic = RiskMeasure(criterion, fit, region, target, normal, np.full(count, 1 / count))
+        statistic = RiskMeasure(criterion, fit, scatter, region, target, normal, np.full(count, 1 / count))
         if (tail := statistic.tail) >= RARE:
             return statistic
         stages = np.geomspace(0.15, tail, 1 + int(np.ceil(np.log(tail / 0.15) / np.log(STAGE))))
@@ -71,7 +76,7 @@ class RiskMeasure:
     @cached_property
     def scenarios(self) -> Array:
         """(n, dim) values."""
-        return self.region.copula.values(self.points)
+        return self.region.copula.values(self.points[:, : self.region.copula.dim])
 
     def part(self, rows: slice) -> "RiskMeasure":
         """A rougher one, from some of the scenarios."""
@@ -85,16 +90,17 @@ class RiskMeasure:
         """(m n, dim): each of m designs in every scenario."""
         return self.region.joined(designs[:, None], self.scenarios)
 
-    def outputs(self, values: Array) -> Array:
-        """(n, columns): the model's means of what the criterion reads."""
-        features = self.region.space.features(values)
-        means = [self.fit.outputs[j].mean(features, self.target) for j in self.criterion.columns]
-        return np.reshape(means, (-1, len(values))).T
+    def outputs(self, values: Array, points: Array) -> Array:
+        """(n, columns): the model's means of what the criterion reads, with the scatter of the scenarios `points`."""
+        features, outputs = self.region.space.features(values), self.scatter.at(points, len(self.fit))
+        for j in self.criterion.columns:
+            outputs[:, j] += self.fit.outputs[j].mean(features, self.target)
+        return outputs[:, self.criterion.columns]
 
     def losses(self, designs: Array) -> Array:
         """(m, n)"""
-        values = self.values(designs)
-        return self.criterion.loss(self.outputs(values), values).reshape(len(designs), -1)
+        values, points = self.values(designs), np.tile(self.points, (len(designs), 1))
+        return self.criterion.loss(self.outputs(values, points), values).reshape(len(designs), -1)
 
     def shares(self, losses: Array) -> Array:
         """(..., n): each scenario's weight in the statistic, which is also the statistic's slope by its loss.
@@ -116,6 +122,11 @@ class RiskMeasure:
         """(..., n) -> (...)"""
         return (self.shares(losses) * losses).sum(axis=-1)
 
+    def chance(self, losses: Array) -> float:
+        """That the loss is at most zero, from one design's (n,) `losses`."""
+        breaches = losses > 0
+        return float(np.clip(1 - self.weights @ breaches, 0, 1)) if not breaches.all() else 0.0
+
     def __call__(self, designs: Array) -> Array:
         return self.of(self.losses(designs))
 
@@ -127,7 +138,7 @@ class RiskMeasure:
         rows = np.argsort(-shares, axis=1, kind="stable")[:, :count]
         shares = np.take_along_axis(shares, rows, axis=1)
         values = self.region.joined(designs[:, None], self.scenarios[rows])
-        outputs = self.outputs(values)
+        outputs = self.outputs(values, self.points[rows.ravel()])
         steps = np.diag(1e-4 * outputs.std(axis=0) + 1e-7 * np.abs(outputs).max(axis=0) + 1e-100)[:, None]
         rises = self.criterion.loss(outputs + steps, values) - self.criterion.loss(outputs - steps, values)
         slopes = (rises / (2 * steps.sum(axis=2))).T.reshape(*rows.shape, len(steps))

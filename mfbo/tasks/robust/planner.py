@@ -15,9 +15,11 @@ from mfbo.tasks.robust.result import RobustResult
 from mfbo.tasks.robust.shortlist import RegretVariance, Shortlist
 from mfbo.tasks.robust.surrogate import RobustSurrogate
 from mfbo.tasks.rounds import Candidates, PlannedRun, begin_round, queued
-from mfbo.tasks.start import every_level, opening
+from mfbo.tasks.start import CHEAP_SHARE, every_level, opening
 from mfbo.tasks.study import Study
 
+#: The cheapest level's starting runs for each input, if its share of the budget buys them.
+START_RUNS = 20
 #: The target keeps this share of what is spent: only its runs can show that a cheap level misleads.
 TARGET_SHARE = 0.5
 #: A level's share of new runs that ends a round.
@@ -37,14 +39,18 @@ class RobustOptimizer:
     def __init__(
         self, study: Study, requirements: Requirements, input_constraints: Any, tolerance: float | None
     ) -> None:
-        _check(study, requirements, tolerance)
+        _check(study, tolerance)
         reach = max((abs(special.ndtri(level)) for level in requirements.levels if level), default=0.0)
         self.region = SplitRegion(study.space, input_constraints, requirements.risk.correlations, reach)
         self.requirements = requirements
-        study.check_data(self.needs)
+        at_target = any(block.request.level == study.fidelities.target for block in study.given)
+        study.check_data(self.needs if at_target else self.cheap_needs)
 
     def needs(self, names: tuple[str, ...]) -> tuple[str, ...]:
         return self.requirements.bind(names, self.region.space)[0]
+
+    def cheap_needs(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return self.requirements.cheap_needs(names, self.region.space)
 
     def result(self, study: Study) -> RobustResult:
         surrogate = RobustSurrogate(study, self.region, self.requirements)
@@ -52,7 +58,7 @@ class RobustOptimizer:
 
     def propose(self, study: Study) -> Proposal | Stop | Wait:
         surrogate = RobustSurrogate(study, self.region, self.requirements)
-        if start := opening(surrogate, every_level(surrogate)):
+        if start := opening(surrogate, _start(surrogate)):
             return start
         # A failure ends a round, since its other runs may lie in the same place.
         failures = int(np.count_nonzero(~surrogate.runs.ok))
@@ -127,14 +133,18 @@ def _next_round(
     return runs
 
 
-def _check(study: Study, requirements: Requirements, tolerance: float | None) -> None:
+def _start(surrogate: RobustSurrogate) -> dict[float, int]:
+    """A dense design at the cheapest level. A narrow basin that it missed would leave the model too smooth."""
+    study, sizes = surrogate.study, every_level(surrogate)
+    if len(sizes) > 1 and (cost := study.fidelities.cost(cheapest := min(sizes))):
+        most = min(START_RUNS * study.space.free.sum(), surrogate.cheap_runs / 2, (study.runs_left + study.next_id) / 2)
+        sizes[cheapest] = max(sizes[cheapest], int(min(CHEAP_SHARE / (len(sizes) - 1) * study.budget / cost, most)))
+    return sizes
+
+
+def _check(study: Study, tolerance: float | None) -> None:
     for name, given in {"tolerance": tolerance, "acquisition": study.acquisition}.items():
         if given is not None:
             raise ValueError(f"{name}= cannot be combined with uncertain inputs. Leave it out.")
-    if study.stochastic and any(requirements.levels):
-        raise ValueError(
-            "quantile= and chance= cannot follow the tails of a stochastic simulator's own random numbers. Make them "
-            "inputs, or, if the scatter is only error, declare noise= instead of stochastic=."
-        )
     if study.model and study.model.vector:
         raise ValueError(f"model={study.model!r} is for vector fields. Use it with fit or emulate.")

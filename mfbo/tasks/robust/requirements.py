@@ -4,6 +4,7 @@ A constraint holds with a given chance just if that quantile of its excess is at
 Unlike the chance itself, the quantile still has a slope far from the limit.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +12,10 @@ import numpy as np
 
 from mfbo import checks
 from mfbo.arrays import Array
-from mfbo.formulas import BoundFormula, Formula, TextFormula, is_expression
-from mfbo.records import SINGLE_OUTPUT
+from mfbo.formulas import BoundFormula, Formula
 from mfbo.space import Space
 from mfbo.space.copula import Correlations, CorrelationsLike
+from mfbo.tasks.uncertain import bound, served
 
 #: The loss where a formula is undefined.
 WORST = 1e30
@@ -93,14 +94,14 @@ class Requirements:
 
     def bind(self, names: tuple[str, ...], space: Space) -> tuple[tuple[str, ...], list[Criterion]]:
         """The outputs to model, of a simulator that has returned `names`; and the criteria, the objective first."""
-        limited = [_formula(key, names, space).bind(names, space) for key in self.limits]
+        limited = [bound(key, names, space) for key in self.limits]
         (objective,) = self.objectives
         if objective is None:
             free = [name for name in names if len(names) == 1 or all(name not in own.reads for own in limited)]
             if len(free) != 1:
                 raise ValueError(f"It has the outputs {list(names)}: say which to optimise with objective=.")
             objective = free[0]
-        formulas = [_formula(objective, names, space).bind(names, space), *limited]
+        formulas = [bound(objective, names, space), *limited]
         if not (reads := tuple(dict.fromkeys(name for formula in formulas for name in formula.reads))):
             raise ValueError(f"The objective and constraints use none of the outputs, {list(names)}.")
         labels = [key.label if isinstance(key, Formula) else key for key in [objective, *self.limits]]
@@ -110,10 +111,7 @@ class Requirements:
             for label, formula, level, pair in zip(labels, formulas, self.levels, ends, strict=True)
         ]
 
-
-def _formula(key: str | Formula, names: tuple[str, ...], space: Space) -> Formula:
-    if isinstance(key, Formula):
-        return key
-    # A simulator that returns a bare number has no name of its own for it.
-    bare = names == (SINGLE_OUTPUT,) and not is_expression(key) and key not in space.names
-    return TextFormula(SINGLE_OUTPUT if bare else key)
+    def cheap_needs(self, names: tuple[str, ...], space: Space) -> tuple[str, ...]:
+        with suppress(ValueError):
+            return self.bind(names, space)[0]
+        return served(filter(None, [*self.objectives, *self.limits]), names, space) or self.bind(names, space)[0]

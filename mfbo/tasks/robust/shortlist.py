@@ -86,11 +86,11 @@ class Shortlist:
 
     def candidates(self, count: int, rng: np.random.Generator) -> Array:
         """Values at and around the designs and scenarios that the stakes are on."""
-        odds = np.sqrt(self.stakes).ravel()
+        odds, dim = np.sqrt(self.stakes).ravel(), self.region.copula.dim
         positions, rows = np.unravel_index(rng.choice(len(odds), count, p=odds / odds.sum()), self.stakes.shape)
         points = np.array(
             [
-                self.search.statistics[position].points[rng.choice(self._linear[position][0][row])]
+                self.search.statistics[position].points[rng.choice(self._linear[position][0][row]), :dim]
                 for position, row in zip(positions, rows, strict=True)
             ]
         )

@@ -4,80 +4,37 @@ from functools import cached_property
 
 import numpy as np
 
-from mfbo import models
 from mfbo.arrays import Array
-from mfbo.models import Fit, Model
-from mfbo.models.base import State
-from mfbo.tasks.penalties import without_penalties
+from mfbo.models import Fit
 from mfbo.tasks.robust.measure import RiskMeasure
 from mfbo.tasks.robust.region import SplitRegion
 from mfbo.tasks.robust.requirements import Criterion, Requirements
 from mfbo.tasks.robust.search import DesignSearch, scales_of
 from mfbo.tasks.study import Study
-from mfbo.tasks.surrogate import Surrogate
+from mfbo.tasks.uncertain import Scatter, UncertainSurrogate
 
-#: Choosing runs needs fewer draws of the hyperparameters, and fewer scenarios, than the answer does.
-STEERING_DRAWS, MEAN_SCENARIOS, QUANTILE_SCENARIOS = 3, 32, 128
+#: Choosing runs needs fewer scenarios than the answer does.
+MEAN_SCENARIOS, QUANTILE_SCENARIOS = 32, 128
 #: Designs drawn afresh at each step: from anywhere, and around the best.
 FAR, NEARBY = 24, 14
-#: The hyperparameters are kept until the runs at some level have grown by this share.
-REFIT = 0.25
 #: Without `chance`, the share of a design's scenarios in which runs may be expected to fail.
 FAILING = 0.05
 
 
-class RobustSurrogate(Surrogate):
-    cheap_runs = 300
+class RobustSurrogate(UncertainSurrogate[Criterion]):
     region: SplitRegion
 
     def __init__(self, study: Study, region: SplitRegion, requirements: Requirements) -> None:
-        super().__init__(study, region)
+        super().__init__(study, region, requirements)
         self.requirements = requirements
-        self.study = without_penalties(study, self.names)
-
-    @cached_property
-    def _bound(self) -> tuple[tuple[str, ...], list[Criterion]]:
-        seen = Surrogate(self.study, self.region).names
-        return self.requirements.bind(seen, self.study.space) if seen else ((), [])
-
-    @cached_property
-    def names(self) -> tuple[str, ...]:
-        return self._bound[0]
-
-    @property
-    def criteria(self) -> list[Criterion]:
-        return self._bound[1]
-
-    @property
-    def usual_model(self) -> Model:
-        return models.Automatic(draws=STEERING_DRAWS)
-
-    @cached_property
-    def _counts(self) -> list[int]:
-        return np.unique(self.training.levels, return_counts=True)[1].tolist()
-
-    @cached_property
-    def _keeps_fit(self) -> bool:
-        before = self.memory.get("fitted", [])
-        if self.warm_start is None or self.study.model is not None or len(before) != len(self._counts):
-            return False
-        return all(then <= now < (1 + REFIT) * then for then, now in zip(before, self._counts, strict=True))
-
-    @cached_property
-    def fit(self) -> Fit:
-        if self._keeps_fit:
-            return self.model.restore(self.training, self.memory["fit"])
-        return self.model.fit(self.training, self.study.rng("fit", len(self.training)), self.warm_start)
-
-    def remember(self) -> State:
-        return super().remember() | {"fitted": self.memory["fitted"] if self._keeps_fit else self._counts}
 
     def statistics(self, design: Array, fit: Fit, rng: np.random.Generator, fineness: int = 1) -> list[RiskMeasure]:
         """Of each criterion, with scenarios that suit `design`."""
-        counts = [fineness * (QUANTILE_SCENARIOS if own.level else MEAN_SCENARIOS) for own in self.criteria]
+        counts = [fineness * (QUANTILE_SCENARIOS if own.level else MEAN_SCENARIOS) for own in self.terms]
+        scatter = Scatter.of(fit, self.training)
         return [
-            RiskMeasure.near(design, criterion, fit, self.region, self.target, count, rng)
-            for criterion, count in zip(self.criteria, counts, strict=True)
+            RiskMeasure.near(design, criterion, fit, scatter, self.region, self.target, count, rng)
+            for criterion, count in zip(self.terms, counts, strict=True)
         ]
 
     def breaks_down(self, statistics: list[RiskMeasure], designs: Array) -> Array:

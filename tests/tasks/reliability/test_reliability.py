@@ -78,7 +78,7 @@ def test_a_constraint_may_be_a_formula_of_outputs_and_inputs(formula):
 def test_a_cheap_level_that_fails_elsewhere_does_not_mislead():
     levels = [lambda x: np.sin(2 * x["b"]) - x["a"], lambda x: x["a"]]
     simulator = mfbo.Simulator(levels, costs=[0.05, 1])
-    result = mfbo.reliability(simulator, NORMALS, constraints={"y": (None, 3.5)}, budget=12, **QUICK)
+    result = mfbo.reliability(simulator, NORMALS, constraints={"y": (None, 3.5)}, budget=12, seed=0)
     assert_finds(result, stats.norm.sf(3.5))
     assert len(result.history.query("run_fidelity == 0 and run_origin == 'search'")) > 0
 
@@ -139,7 +139,20 @@ def test_inputs_where_the_simulator_gives_no_answer_are_not_taken_for_safe():
     with pytest.warns(RuntimeWarning, match="neither safe nor unsafe"):
         result = mfbo.reliability(simulator, NORMALS, constraints={"y": (None, 3.5)}, budget=20, **QUICK)
     assert result.probability == pytest.approx(stats.norm.sf(3.5), rel=0.1)
-    assert result.interval()[1] > result.unverified > 2 * result.probability and "unverified" in repr(result)
+    assert result.unverified == pytest.approx(stats.norm.sf(2), rel=0.5) and "boundary" in {*result.history.run_origin}
+    assert result.interval()[1] > result.unverified and "unverified" in repr(result)
+
+
+def test_a_stochastic_simulator_fails_by_its_own_scatter_too():
+    def simulator(x, seed):
+        return x["a"] + 0.75 * np.random.default_rng(seed).normal()
+
+    noisy = mfbo.Simulator(simulator, costs=[1], stochastic=True)
+    result = mfbo.reliability(noisy, {"a": stats.norm()}, constraints={"y": (None, 3)}, budget=60, **QUICK)
+    low, high = result.interval(0.99)
+    # Its mean alone would fail with the probability 0.00135.
+    assert 0.002 < low < stats.norm.sf(3 / 1.25) < high < 0.05
+    assert result.importance == pytest.approx({"a": 0.64, "(scatter)": 0.36}, abs=0.2)
 
 
 def test_the_description_makes_the_task_again():
@@ -155,7 +168,6 @@ def test_the_description_makes_the_task_again():
         ({"constraints": {"y": 3}}, r"\(low, high\)"),
         ({"tolerance": 10}, "0.1 for 10%"),
         ({"space": mfbo.Pool(pd.DataFrame({"a": [1.0, 2.0]}))}, "not a Pool"),
-        ({"simulator": mfbo.Simulator(lambda x, seed: 0.0, costs=[1], stochastic=True)}, "Make them inputs"),
         ({"correlations": {("a", "c"): 0.5}}, "'c', which is not an input"),
     ],
 )

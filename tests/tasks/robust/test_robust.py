@@ -41,7 +41,7 @@ def test_a_chance_constraint_holds_at_the_target_though_the_cheap_level_flatters
 def test_the_store_gives_the_answer_and_the_result_shows_itself(stored):
     best, path = stored
     assert mfbo.load(path).x == pytest.approx(best.x, rel=1e-3)
-    assert "mean of depth" in repr(best) and all(ax.has_data() for ax in best.plot())
+    assert "mean of depth" in repr(best) and [ax.has_data() for ax in best.plot()] == [True, True]
 
 
 @pytest.mark.parametrize(
@@ -77,6 +77,34 @@ def test_a_limit_that_only_the_cheap_level_meets_is_not_claimed():
     best = mfbo.minimize(simulator, SPACE, **SAFE, budget=8, **QUICK)
     assert not best.feasible and best.x is None and best.fun is None and best.interval() == (None, None)
     assert best.predicted_x["depth"] > 3.5 and "no design" in repr(best)
+    assert "stress holds with probability 0." in best.answer()["closest"]
+
+
+def test_a_cheap_level_may_lack_an_output():
+    levels = [lambda x: beam(x, 0.1), lambda x: beam(x) | {"mass": 2 * x["depth"]}]
+    settings = SAFE | {"objective": None}
+    best = mfbo.minimize(mfbo.Simulator(levels, costs=[0.2, 1]), SPACE, **settings, budget=14, **QUICK)
+    assert best.x["depth"] == pytest.approx(LEAST + 0.03, abs=0.04) and best.fun == pytest.approx(
+        2 * best.x["depth"], 0.01
+    )
+    assert (best.history.run_status == "ok").all()
+
+
+def test_a_chance_counts_the_scatter_of_a_stochastic_simulator():
+    def demand(x, seed):
+        return {"demand": x["load"] + np.random.default_rng(seed).normal()}
+
+    best = mfbo.minimize(
+        mfbo.Simulator(demand, costs=[1], stochastic=True),
+        {"strength": (10, 20), "load": stats.norm(10, 1)},
+        objective="strength",
+        constraints={"strength - demand": (0, None)},
+        chance=0.99,
+        budget=50,
+        seed=0,
+    )
+    # The load alone would call for 12.33.
+    assert 0 < best.x["strength"] - stats.norm(10, np.sqrt(2)).ppf(0.99) < 1.5
 
 
 def test_a_tail_that_only_the_target_has_is_found():
