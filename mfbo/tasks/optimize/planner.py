@@ -39,6 +39,8 @@ from mfbo.tasks.study import Study
 
 #: The most runs pending at the target, while cheap ones can keep workers busy for less.
 MOST_PENDING = 3
+#: The last run waits for the others' answers, but for stragglers that cost this share of what has been spent.
+STRAGGLERS = 0.02
 #: The target is run this often before a small expected gain is believed.
 LEAST_RUNS = 4
 WITHIN_TOLERANCE = Stop("the expected gain fell below the tolerance")
@@ -96,8 +98,8 @@ class Optimizer:
         cost = surrogate.reserve
         # How many more runs the target can have.
         left = np.floor(min(study.remaining / cost + 1e-9 if cost else np.inf, _runs_allowed(study)))
-        # The last run should know every other's answer.
-        if _is_blind(study) or (study.pending and study.can_wait and left < 2 and levels == [target]):
+        awaited = study.pending and study.held >= STRAGGLERS * study.spent
+        if _is_blind(study) or (awaited and study.can_wait and left < 2 and levels == [target]):
             return Wait()
         if not surrogate.modelled:
             return _spread(surrogate, levels)
