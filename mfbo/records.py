@@ -121,18 +121,30 @@ class Failure:
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """The answer to a request."""
+    """The answer to a request, as a `Study` holds it.
 
+    Examples
+    --------
+    >>> loop = mfbo.Loop(mfbo.tasks.Minimize("drag"), [(0, 1)], [1], budget=5)
+    >>> loop.tell(loop.ask(), {"drag": 0.03, "lift": 0.6})
+    >>> (evaluation,) = loop.study.evaluations
+    >>> evaluation.names, evaluation.select(["lift"]).tolist()
+    (('drag', 'lift'), [[0.6]])
+    """
+
+    #: What was asked for, with the inputs that were really run.
     request: Request
+    #: The outputs' names.
     names: tuple[str, ...]
-    #: (runs, names)
+    #: Their values, of shape (runs, names).
     outputs: Array
     #: What the whole request was charged.
     cost: float
-    #: (runs,)
+    #: Which runs succeeded, of shape (runs,).
     ok: Array
     #: The first failure among its runs.
     failure: Failure | None = None
+    #: How long the simulator took, if the loop ran it.
     seconds: float | None = None
     #: (runs, names), NaN where the simulator did not say.
     noise_std: Array | None = None
@@ -140,7 +152,10 @@ class Evaluation:
     gradient: Array | None = None
 
     def rows(self, chosen: Array | slice) -> "Evaluation":
-        """Some of its runs, with their share of the cost."""
+        """Some of its runs, with their share of the cost.
+
+        :meta private:
+        """
         ok = self.ok[chosen]
         share = len(ok) / len(self.ok)
         return replace(
@@ -155,7 +170,20 @@ class Evaluation:
         )
 
     def select(self, names: Sequence[str], array: Array | None = None) -> Array:
-        """The columns `names` of `array` (the outputs by default), NaN where this evaluation lacks one."""
+        """Pick outputs by name.
+
+        Parameters
+        ----------
+        names
+            The outputs that are wanted.
+        array
+            What to pick from, with the outputs on its last axis: `outputs` by default, `noise_std` or `gradient`.
+
+        Returns
+        -------
+        numpy.ndarray
+            With a column for each name, which is NaN where this evaluation lacks it.
+        """
         array = self.outputs if array is None else array
         # A bare number stands for the only output, whatever the data or the task call it.
         if tuple(names) == self.names or (

@@ -82,9 +82,20 @@ def settle(job: Job, parent: int) -> None:
     """Prepare a local worker process."""
     global _job
     _job = job
-    # Ctrl-C reaches every process of a terminal, and the loop alone decides what follows.
-    signal.signal(signal.SIGINT, lambda *_: None)
+    leave_interrupts()
     threading.Thread(target=_follow, args=(parent,), daemon=True).start()
+
+
+def leave_interrupts() -> None:
+    """Ctrl-C reaches every process of a terminal, and the loop alone decides what follows."""
+    signal.signal(signal.SIGINT, lambda *_: None)
+
+
+def kill_children(pid: int) -> None:
+    with suppress(psutil.Error):
+        for child in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                child.kill()
 
 
 def work(request: Request) -> Answer:
@@ -97,7 +108,5 @@ def _follow(parent: int) -> None:
         process = psutil.Process(parent)
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
             time.sleep(0.5)
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            child.kill()
+    kill_children(os.getpid())
     os._exit(1)

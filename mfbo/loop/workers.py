@@ -3,7 +3,7 @@
 import logging
 import multiprocessing
 import os
-import threading
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 from mfbo import checks
 from mfbo.loop import job
+from mfbo.loop.forking import Template, in_thread
 from mfbo.records import Failure, Request
 from mfbo.simulators.answers import Answer
 from mfbo.simulators.external import externals
@@ -28,6 +29,8 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 NOT_THE_RUNS = (BrokenExecutor, CancelledError, job.DeliveryError, job.OutageError)
 #: Seconds without workers before the first warning. The wait then doubles.
 FIRST_WARNING = 10.0
+#: Windows cannot fork, and macOS's system libraries do not survive it.
+FORKS = sys.platform == "linux"
 
 
 class DaskClient(Protocol):
@@ -158,17 +161,7 @@ class Threads(Borrowed):
     """For external levels, which only wait. They are daemons, so that a silent server cannot hold up Ctrl-C."""
 
     def _submit(self, request: Request) -> Future:
-        future: Future = Future()
-        future.set_running_or_notify_cancel()
-
-        def work() -> None:
-            try:
-                future.set_result(self.job(request))
-            except BaseException as error:
-                future.set_exception(error)
-
-        threading.Thread(target=work, daemon=True).start()
-        return future
+        return in_thread(lambda: self.job(request))
 
     def close(self) -> None:
         super().close()
@@ -221,13 +214,18 @@ class Processes(Borrowed):
         self.job.__getstate__()
         self._idle: list[Any] = []
         self._busy: dict[Future, Any] = {}
+        self._template: Template | None = None
 
     def _spawn(self) -> Any:
         import loky
 
         share = str(max(loky.cpu_count() // self.size, 1))
         limits = {} if any(map(os.environ.get, THREAD_VARIABLES)) else dict.fromkeys(THREAD_VARIABLES, share)
-        return loky.ProcessPoolExecutor(1, initializer=job.settle, initargs=(self.job, os.getpid()), env=limits)
+        if not FORKS:
+            return loky.ProcessPoolExecutor(1, initializer=job.settle, initargs=(self.job, os.getpid()), env=limits)
+        if self._template is None or not self._template.process.is_alive():
+            self._template = Template(self.job, limits)
+        return self._template.fork()
 
     def _submit(self, request: Request) -> Future:
         executor = self._idle.pop() if self._idle else self._spawn()
@@ -254,6 +252,8 @@ class Processes(Borrowed):
         # Idle ones end in their own time, so that what the simulator wrote is flushed.
         for executor in self._idle:
             executor.shutdown(wait=False)
+        if self._template:
+            self._template.orders.close()
 
 
 def workers_for(simulator: Simulator, space: Space, workers: Any, executor: Any, deadline: float = inf) -> Workers:

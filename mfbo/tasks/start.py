@@ -9,6 +9,7 @@ from mfbo.arrays import Array
 from mfbo.records import RunTable
 from mfbo.space.region import Region
 from mfbo.tasks.base import BUDGET_SPENT, EXHAUSTED, Proposal, Stop, Wait
+from mfbo.tasks.convergence import overlong
 from mfbo.tasks.repeats import already_run
 from mfbo.tasks.study import Study
 from mfbo.tasks.surrogate import Surrogate
@@ -57,7 +58,7 @@ def opening(surrogate: Surrogate, sizes: Mapping[float, int]) -> Proposal | Stop
     study, runs, levels = surrogate.study, surrogate.runs, surrogate.levels
     if not levels or study.remaining <= 0:
         return BUDGET_SPENT
-    if start := next_start(study, runs, surrogate.region, sizes):
+    if start := overlong(study) or next_start(study, runs, surrogate.region, sizes):
         return start
     if surrogate.modelled:
         return None

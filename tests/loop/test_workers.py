@@ -1,16 +1,34 @@
+import atexit
 import os
+import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from contextlib import suppress
 
+import numpy as np
 import psutil
 import pytest
 
 import mfbo
+from mfbo.loop import workers
 from mfbo.tasks import Stop
 
+linux = pytest.mark.skipif(not workers.FORKS, reason="Workers are forked only on Linux.")
 
-def test_local_processes_take_closures_and_a_death_costs_one_run(sweep):
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize("forks", [pytest.param(True, marks=linux), False])
+def test_local_processes_take_closures_and_a_death_costs_one_run(sweep, monkeypatch, forks):
+    monkeypatch.setattr(workers, "FORKS", forks)
     planned = sweep(budget=6).run().history["x0"].tolist()
 
     def simulator(x):
@@ -26,10 +44,65 @@ def test_local_processes_take_closures_and_a_death_costs_one_run(sweep):
     pids = set(history["y"].dropna().astype(int))
     assert len(pids) >= 2
     assert os.getpid() not in pids
-    deadline = time.monotonic() + 60
-    while any(map(psutil.pid_exists, pids)):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+    wait_until(lambda: not any(map(psutil.pid_exists, pids)))
+
+
+def test_workers_draw_their_own_random_numbers_and_end_as_programs_do(sweep, tmp_path):
+    def simulator(x):
+        atexit.register((tmp_path / str(os.getpid())).touch)
+        return {"draw": np.random.random(), "pid": os.getpid()}  # noqa: NPY002
+
+    history = sweep(simulator, budget=4).run(workers=4).history
+    assert history["draw"].nunique() == 4
+    wait_until(lambda: {int(file.name) for file in tmp_path.iterdir()} == set(history["pid"]))
+
+
+def test_an_interruption_ends_busy_workers_and_their_programs(sweep, tmp_path):
+    planned, marker = sweep(budget=2).run().history["x0"].tolist(), tmp_path / "pids"
+
+    def simulator(x):
+        if x[0] == planned[0]:
+            program = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"])
+            (tmp_path / "written").write_text(f"{os.getpid()} {program.pid}")
+            (tmp_path / "written").rename(marker)
+            program.wait()
+        while not marker.exists():
+            time.sleep(0.01)
+        return 1.0
+
+    def interrupt(result):
+        raise KeyboardInterrupt
+
+    def ended(pid):
+        with suppress(psutil.NoSuchProcess):
+            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        return True
+
+    loop = sweep(simulator, budget=2)
+    with pytest.raises(KeyboardInterrupt):
+        loop.run(workers=2, callback=interrupt)
+    assert [request.id for request in loop.pending] == [0]
+    wait_until(lambda: all(ended(int(pid)) for pid in marker.read_text().split()))
+
+
+@linux
+def test_a_study_outlives_the_template_of_its_workers_and_names_a_signal(sweep):
+    planned = sweep(budget=12).run().history["x0"].tolist()
+
+    def simulator(x):
+        if x[0] == planned[0]:
+            os.kill(os.getpid(), signal.SIGTERM)
+        if x[0] == planned[1]:
+            time.sleep(0.5)
+            os.kill(os.getppid(), signal.SIGKILL)
+            os._exit(1)
+        time.sleep(0.1)
+        return 1.0
+
+    history = sweep(simulator, budget=12).run(workers=2).history.set_index("run_id").sort_index()
+    assert "signal 15" in history["run_reason"][0]
+    assert history["run_status"][1] == "failed"
+    assert (history["run_status"] == "ok").sum() >= 8
 
 
 def test_a_slow_run_does_not_hold_up_the_other_workers(sweep):

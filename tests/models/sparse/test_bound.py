@@ -7,6 +7,7 @@ import pytest
 from mfbo.gp.fitting import most_probable
 from mfbo.gp.scaling import Scaling
 from mfbo.models import CoKriging
+from mfbo.models.sparse import bound as bound_module
 from mfbo.models.sparse.bound import Bound
 from mfbo.models.sparse.inducing import InducingPoints
 from mfbo.models.sparse.learning import maximise_in_batches
@@ -91,3 +92,20 @@ def test_minibatches_rise_nearly_as_high_as_the_full_gradient(runs):
     top, _ = most_probable(height, problem.prior, [start], 30)
     reached = maximise_in_batches(Bound(problem, inducing, start), rows, 100, 150, np.random.default_rng(0))
     assert height(top)[0] - height(reached)[0] < 0.1 * (height(top)[0] - height(start)[0])
+
+
+@pytest.mark.parametrize("kind", ["chain", "continuous"])
+def test_sums_that_are_kept_between_fits_give_what_a_fresh_pass_gives(runs, kind, monkeypatch):
+    training = runs((40, 21), 0.1, kind)
+    problem, parameters, rows = setting(training)
+    bounds = [Bound(problem, every(training, 4), own) for own in (parameters, parameters + 0.1)]
+    plain = [own.best_q(rows, 2.0) for own in bounds]
+    monkeypatch.setattr(bound_module, "KEPT_RUNS", 16)
+    for own, expected in zip(bounds, plain, strict=True):
+        first = own.best_q(rows, 2.0)
+        assert first.precision == pytest.approx(expected.precision, rel=1e-7, abs=1e-7)
+        assert first.shift == pytest.approx(expected.shift, rel=1e-6, abs=1e-6)
+        misses = bound_module._shelf.cache_info().misses
+        assert np.array_equal(own.best_q(rows, 2.0).precision, first.precision)
+        own.best_q(rows[:-1])
+        assert bound_module._shelf.cache_info().misses == misses
