@@ -39,7 +39,7 @@ class Books:
 
     def __init__(self, task: Task, setup: Study, deadline: float, archive: Archive | None) -> None:
         self.task, self.setup, self.deadline, self.archive = task, setup, deadline, archive
-        self.ledger, self.questions = Ledger(), Questions({}, setup.space, setup.fidelities)
+        self.ledger, self.questions = Ledger(), Questions({}, setup.space, setup.fidelities, task.describe()["task"])
         self.stop_reason: str | None = None
         #: Why the latest `ask` gave nothing.
         self.refusal: str | None = None

@@ -16,6 +16,7 @@ from mfbo.loop.recognition import Recognition
 from mfbo.records import Evaluation
 from mfbo.simulators.simulator import Simulator
 from mfbo.store import StoreError, database, rows
+from mfbo.tasks.base import Task
 from mfbo.tasks.study import Study
 
 log = logging.getLogger("mfbo.loop")
@@ -27,7 +28,7 @@ class Borrower:
     def __init__(self, simulator: Simulator | None, version: Any, settings: Mapping[str, Any], path: Path | None):
         self._simulator, self._version, self._settings, self._path = simulator, version, settings, path
 
-    def runs(self, data: Data | str | os.PathLike | None, setup: Study) -> list[Evaluation]:
+    def runs(self, data: Data | str | os.PathLike | None, setup: Study, task: Task) -> list[Evaluation]:
         """As blocks with negative ids."""
         if data is None:
             return []
@@ -44,14 +45,14 @@ class Borrower:
             found = "is not a store. Read a table with mfbo.Data.from_csv" if path.exists() else "does not exist"
             raise ValueError(f"data={os.fspath(data)!r} {found}.")
         try:
-            return self._from_store(path, setup)
+            return self._from_store(path, setup, task)
         except StoreError as error:
             raise StoreError(f"data cannot be used. {error}") from None
 
-    def _from_store(self, path: Path, setup: Study) -> list[Evaluation]:
+    def _from_store(self, path: Path, setup: Study, task: Task) -> list[Evaluation]:
         store, fetched = rows.read(path)
         pose(store, {"task": None}, setup, self._simulator)
-        questions = Questions(store.notes, setup.space, setup.fidelities)
+        questions = Questions(store.notes, setup.space, setup.fidelities, task.describe()["task"])
         runs = rows.decode(fetched, questions.space, questions.fidelity)
         working = questions.working_levels(runs.evaluations)
         # A study without a version makes no claim to be another.

@@ -152,7 +152,7 @@ class Loop(Generic[TaskResult]):
         seconds = np.inf if max_seconds is None else checks.positive("max_seconds", max_seconds)
         version = self.simulator.version if self.simulator and version is None else version
         self._borrower = Borrower(self.simulator, version, settings or {}, None if store is None else as_path(store))
-        setup = replace(setup, given=tuple(self._borrower.runs(data, setup)))
+        setup = replace(setup, given=tuple(self._borrower.runs(data, setup, task)))
         archive = None if store is None else Archive(store)
         self._books, self._turn = Books(task, setup, time.monotonic() + seconds, archive), Turn()
         try:
@@ -275,7 +275,7 @@ class Loop(Generic[TaskResult]):
             Runs already made, or the path of another study's store. None leaves the study without any.
         """
         with self._turn.lock:
-            self._books.give(self._borrower.runs(data, self._books.setup))
+            self._books.give(self._borrower.runs(data, self._books.setup, self._books.task))
 
     def add_data(self, data: Data | str | PathLike) -> None:
         """Add to the study's free runs.
@@ -286,7 +286,7 @@ class Loop(Generic[TaskResult]):
             Runs already made, or the path of another study's store. Those that the study holds are passed over.
         """
         with self._turn.lock:
-            self._books.give_more(self._borrower.runs(data, self._books.setup))
+            self._books.give_more(self._borrower.runs(data, self._books.setup, self._books.task))
 
     def tell(
         self,

@@ -16,11 +16,15 @@ from mfbo.space.described import outline_of
 from mfbo.space.variables import Variable
 from mfbo.store.notes import name_today
 
+#: The tasks that also learn from runs at other values of a fixed input.
+MODELS_FIXED_INPUTS = ("reliability",)
+
 
 class Questions:
-    """`notes` are a store's, or empty. `space` and `fidelities` are the current question's."""
+    """`notes` are a store's, or empty. `space`, `fidelities` and the kind of `task` are the current question's."""
 
-    def __init__(self, notes: Mapping[str, Any], space: Space, fidelities: Fidelities) -> None:
+    def __init__(self, notes: Mapping[str, Any], space: Space, fidelities: Fidelities, task: str | None = None) -> None:
+        self._any_fixed = (task or notes.get("problem", {}).get("task", {}).get("task")) in MODELS_FIXED_INPUTS
         self._earlier: list[dict[str, Any]] = notes.get("earlier", [])
         self._labels, self._space, self._fidelities = notes.get("labels"), space, fidelities
         self._spaces = [*(outline_of(e["space"], e.get("distributions", {})) for e in self._earlier), space]
@@ -68,7 +72,7 @@ class Questions:
         old, space = request.space, self._space
         values = np.column_stack(
             [
-                _carried(request.values[:, j], old.variables[j], variable)
+                _carried(request.values[:, j], old.variables[j], variable, self._any_fixed)
                 for j, variable in zip(map(old.names.index, space.names), space.variables, strict=True)
             ]
         )
@@ -108,7 +112,7 @@ class Questions:
         return [self._rows.get((row, label), self._rows.get((row, None), -1)) for row, label in keys]
 
 
-def _carried(values: Array, old: Variable, new: Variable) -> Array:
+def _carried(values: Array, old: Variable, new: Variable, any_fixed: bool) -> Array:
     """The `new` variable's values for those of the `old`; NaN where it has none."""
     if isinstance(old, Categorical) or isinstance(new, Categorical):
         distinct, rows = np.unique(values, return_inverse=True)
@@ -118,5 +122,5 @@ def _carried(values: Array, old: Variable, new: Variable) -> Array:
             return np.array([positions.get(entry, np.nan) for entry in meant], float)[rows]
         values = np.array([entry if checks.is_number(entry) else np.nan for entry in meant], float)[rows]
     if isinstance(new, Fixed):
-        return np.where(np.isclose(values, new.value, rtol=1e-12, atol=0), new.value, np.nan)
+        return np.where(np.isclose(values, new.value, rtol=1e-12, atol=0), new.value, values if any_fixed else np.nan)
     return np.where(values > 0, values, np.nan) if getattr(new, "log", False) else values
