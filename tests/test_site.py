@@ -9,6 +9,10 @@ def test_links_of_the_repository_lead_to_the_site_s_pages():
     )
 
 
+def test_an_example_s_name_leads_to_the_gallery():
+    assert pages.relinked("`examples/wing.py`", pages.DOCS, pages.DOCS).endswith("`](generated/examples/wing.rst)")
+
+
 def test_code_and_outside_links_are_left_alone():
     text = "[a](https://onnx.ai) [b](#method)\n```python\nlevels[0](x)\n```\n"
     assert pages.relinked(text, ROOT, pages.DOCS) == text

@@ -1,6 +1,6 @@
 """Adapt pages that are written to be read in the repository.
 
-The README becomes the front page, and the lists of links in docs/index.md become the sidebar. A link to an example
+The README becomes the front page, and the lists of links in docs/index.md become the sidebar. An example's name
 leads to its page in the gallery.
 """
 
@@ -18,6 +18,7 @@ GALLERY = DOCS / "generated/examples"
 CHANGELOG = DOCS / "generated/changelog.md"
 #: A link or a picture whose target is a relative path.
 LINK = re.compile(r"\[(?P<text>[^\]]*)\]\((?!\w+:)(?P<path>[\w./-]+)(?P<anchor>#[^)]*)?\)")
+EXAMPLE = re.compile(r"(?<!\[)`(examples/\w+\.py)`")
 FENCE = re.compile(r"(^```.*?^```)", re.DOTALL | re.MULTILINE)
 
 
@@ -42,7 +43,11 @@ def relinked(text: str, written_in: Path, shown_in: Path) -> str:
             return link["text"]
         return f"[{link['text']}]({Path(os.path.relpath(target, shown_in)).as_posix()}{link['anchor'] or ''})"
 
-    return "".join(part if part.startswith("```") else LINK.sub(relink, part) for part in FENCE.split(text))
+    def prose(part: str) -> str:
+        root = Path(os.path.relpath(ROOT, written_in)).as_posix()
+        return LINK.sub(relink, EXAMPLE.sub(rf"[`\1`]({root}/\1)", part))
+
+    return "".join(part if part.startswith("```") else prose(part) for part in FENCE.split(text))
 
 
 def sidebar(contents: str) -> str:
