@@ -12,11 +12,9 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +22,7 @@ from scipy import stats
 
 import mfbo
 from benchmarks import interfaces, large
+from benchmarks.interfaces import python, seconds
 from benchmarks.markdown import markdown_table
 
 #: What was timed, and its seconds.
@@ -31,23 +30,10 @@ Timings = Iterator[tuple[str, float]]
 ROOT, MANY, CUBE = Path(__file__).parents[1], 100_000, [(0, 1)] * 6
 
 
-def seconds(work: Callable[[], object]) -> float:
-    """Of this process and of those that it waits for."""
-    start = time.process_time() + sum(os.times()[2:4])
-    work()
-    return time.process_time() + sum(os.times()[2:4]) - start
-
-
-def python(*words: object) -> float:
-    return seconds(lambda: subprocess.run([sys.executable, "-P", *map(str, words)], check=True, capture_output=True))
-
-
 def long_search() -> Timings:
-    def search(inputs: int, budget: int) -> None:
-        interfaces.by_function("minimize", {f"x{j}": [0, 1] for j in range(inputs)}, budget)
-
-    search(2, 8)  # It pays for the imports.
-    yield "`minimize` in 15 inputs, with a budget of 60 target runs", seconds(partial(search, 15, 60))
+    interfaces.by_function("minimize", 2, 8)  # It pays for the imports.
+    search = partial(interfaces.by_function, "minimize", 15, 60)
+    yield "`minimize` in 15 inputs, with a budget of 60 target runs", seconds(search)
 
 
 def given(name: str) -> Timings:
@@ -98,21 +84,21 @@ def tables() -> Timings:
 
 
 def stored_chains() -> Timings:
-    Path("study.toml").write_text(interfaces.study_file("calibrate", {f"x{j}": [0, 1] for j in range(6)}, 1000))
+    Path("study.toml").write_text(interfaces.study_file("calibrate", 6, 1000))
     pd.DataFrame(np.random.default_rng(0).random((100, 6))).add_prefix("x").to_csv("points.csv", index=False)
     for words in (["run"], ["status"], ["export"], ["report"], ["predict", "--csv", "points.csv"]):
         yield f"`mfbo {words[0]}`, MLDA in 6 inputs with a budget of 1,000", python("-m", "mfbo", *words)
-    task, space = mfbo.tasks.Minimize("mean"), {f"x{j}": [0, 1] for j in range(6)}
+    task, space = mfbo.tasks.Minimize("mean"), interfaces.space_of("minimize", 6)
     yield "Its store as `data=`", seconds(lambda: mfbo.Loop(task, space, interfaces.COSTS, budget=9, data="study.db"))
 
 
 def by_hand() -> Timings:
     yield "`import mfbo`", python("-c", "import mfbo")
     yield "`from mfbo import minimize`", python("-c", "from mfbo import minimize")
-    Path("study.toml").write_text(interfaces.study_file("minimize", {f"x{j}": [0, 1] for j in range(4)}, 20))
+    Path("study.toml").write_text(interfaces.study_file("minimize", 4, 20))
     python("-m", "mfbo", "run", "--budget", 10)
     yield "`mfbo ask`", python("-m", "mfbo", "ask")
-    status = subprocess.run([sys.executable, "-P", "-m", "mfbo", "status", "--json"], check=True, capture_output=True)
+    status = subprocess.run([sys.executable, "-m", "mfbo", "status", "--json"], check=True, capture_output=True)
     yield "`mfbo tell`", python("-m", "mfbo", "tell", json.loads(status.stdout)["pending"][0], "mean=1", "tilt=0")
 
 
@@ -149,8 +135,8 @@ def timed(name: str, checkout: Path) -> dict[str, float]:
     """What a corner gives with the mfbo of `checkout`. Another one's stops at a feature that it lacks."""
     with tempfile.TemporaryDirectory() as library, tempfile.TemporaryDirectory() as folder:
         Path(library, "mfbo").symlink_to(checkout.resolve() / "mfbo")
-        command = [sys.executable, "-P", "-m", "benchmarks.corners", name, "--here"]
-        paths: Any = os.environ | {"PYTHONPATH": f"{library}{os.pathsep}{ROOT}"}
+        command = [sys.executable, "-m", "benchmarks.corners", name, "--here"]
+        paths = os.environ | {"PYTHONPATH": f"{library}{os.pathsep}{ROOT}"}
         errors = None if checkout == ROOT else subprocess.DEVNULL
         ended = subprocess.run(command, stdout=subprocess.PIPE, stderr=errors, cwd=folder, env=paths, check=not errors)
     return dict(map(json.loads, ended.stdout.splitlines()))
