@@ -46,7 +46,7 @@ def round_length(surrogate: OptimizationSurrogate, level: float) -> int:
     study, extra = surrogate.study, OF_PENDING * len(surrogate.study.pending)
     if not (cost := study.cost(level)):
         return 1
-    if level < surrogate.target:
+    if level < surrogate.target and surrogate.cheap_rounds:
         harmless = max(OF_STREAK * len(surrogate.cheap_streak), OF_TARGET * surrogate.reserve / cost - 1)
         extra = max(extra, min(GROWTH * np.count_nonzero(surrogate.runs.levels == level), harmless))
     return int(max(min(1 + extra, OF_REMAINING * (study.remaining - surrogate.reserve) / cost, LONGEST), 1))

@@ -35,6 +35,8 @@ class OptimizationSurrogate(Surrogate):
     refit_growth = 0.1
     #: Of the usual starting design.
     start_share = 1.0
+    #: Whether cheap runs come in rounds even when few are pending.
+    cheap_rounds = True
 
     def __init__(self, study: Study, goal: Goal, region: Region) -> None:
         names = _names(study, goal)
