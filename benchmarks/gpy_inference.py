@@ -14,6 +14,7 @@ from mfbo.gp import stacks
 from mfbo.gp.classifier import Classifier
 from mfbo.gp.kriging import cholesky
 from mfbo.models.deep.network import draw_layers, objective, standard_draws
+from mfbo.models.sparse.bound import _shelf
 
 
 def compare(task: str, ours: Callable, theirs: Callable) -> None:
@@ -36,7 +37,7 @@ def sparse(rng: np.random.Generator) -> None:
     kernel.disable_caching()
     compare(
         f"q(u) from {len(x):,} runs at {len(bound.inducing):,} inducing points",
-        lambda: bound.best_q(rows).mean,
+        lambda: _shelf.cache_clear() or bound.best_q(rows).mean,
         lambda: GPy.inference.latent_function_inference.VarDTC().inference(kernel, x, bound.inducing.x, noise, y),
     )
 

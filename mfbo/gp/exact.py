@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mfbo.arrays import Array
-from mfbo.gp.kriging import blocks
+from mfbo.gp.kriging import blocks, joined
 from mfbo.gp.model import ExactGP
 from mfbo.gp.posterior import Linked, Posterior
 from mfbo.gp.problem import LinearProblem
@@ -117,9 +117,7 @@ class LinearPosterior(Posterior):
         return offsets + scales * means, self.pointwise(projections) * (scales[:, None] * scales)
 
     def joint(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
-        pieces = [self._joint(self.project(block, levels), levels) for block in blocks(x, len(self.problem))]
-        means, covariances = zip(*pieces, strict=True)
-        return np.concatenate(means), np.concatenate(covariances)
+        return joined(self._joint(self.project(block, levels), levels) for block in blocks(x, len(self.problem)))
 
     def covariance(self, x: Array, level: float, other_x: Array, other_level: float) -> Array:
         (left,) = self.project(x, [level])

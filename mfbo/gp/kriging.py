@@ -3,7 +3,9 @@
 y = H beta + f + noise, with beta ~ N(0, diag(1 / precision)). Rasmussen and Williams (2006), section 2.7.
 """
 
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from scipy.linalg import LinAlgError, blas, lapack, solve_triangular
@@ -22,6 +24,11 @@ def blocks(x: Array, runs: int, size: int = BLOCK) -> list[Array]:
     """`x` in pieces that each have about `size` covariances with so many `runs`. There is always one."""
     rows = max(size // max(runs, 1), 256)
     return [x[start : start + rows] for start in range(0, max(len(x), 1), rows)]
+
+
+def joined(results: Iterable[Sequence[Array]]) -> Any:
+    """The arrays that each block gave, end to end."""
+    return tuple(np.concatenate(parts) for parts in zip(*results, strict=True))
 
 
 def cholesky(matrix: Array, noise: Array | float = 0.0, least: float = 0.0) -> tuple[Array, float]:

@@ -5,7 +5,6 @@ or a discrete distribution. A Matérn kernel is a mixture of them, k(r) = E exp(
 so its means are the same closed forms summed over s. Anything else is averaged over Sobol points.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -57,19 +56,9 @@ def with_normal_scores(space: Space) -> Space:
     return Space(named, space.named)
 
 
-class Marginal(ABC):
-    """The distribution of one input's features, and the means of exp(-|x - X|² / 2 l²) under it for several l."""
+class Uniform:
+    """Means of exp(-|x - X|² / 2 l²) for several l: `once` (n, lengths) over X, and `twice` (lengths,) over both."""
 
-    @abstractmethod
-    def once(self, x: Array, lengths: Array) -> Array:
-        """(n, lengths), for (n, features) x."""
-
-    @abstractmethod
-    def twice(self, lengths: Array) -> Array:
-        """(lengths,), with x drawn from it too."""
-
-
-class Uniform(Marginal):
     def once(self, x: Array, lengths: Array) -> Array:
         scale = np.sqrt(2) * lengths
         return np.sqrt(np.pi) / 2 * scale * (special.erf((1 - x) / scale) + special.erf(x / scale))
@@ -79,7 +68,7 @@ class Uniform(Marginal):
         return np.sqrt(np.pi) * scale * special.erf(1 / scale) + scale**2 * np.expm1(-1 / scale**2)
 
 
-class Normal(Marginal):
+class Normal:
     def once(self, x: Array, lengths: Array) -> Array:
         total = lengths**2 + SPREAD**2
         return lengths / np.sqrt(total) * np.exp(-0.5 * (x - 0.5) ** 2 / total)
@@ -89,7 +78,7 @@ class Normal(Marginal):
 
 
 @dataclass(frozen=True, eq=False)
-class Atoms(Marginal):
+class Atoms:
     features: Array
     masses: Array
 
@@ -102,9 +91,13 @@ class Atoms(Marginal):
         return self.masses @ self.once(self.features, lengths)
 
 
+#: The distribution of one input's features.
+Marginal = Uniform | Normal | Atoms
+
+
 def _marginal(variable: Variable) -> Marginal | None:
     if (family := _family(variable)) is not None:
-        return {"uniform": Uniform(), "norm": Normal()}.get(family)
+        return Uniform() if family == "uniform" else Normal() if family == "norm" else None
     if isinstance(variable, Distribution):
         low, high = variable.from_unit(np.array([0.0, 1.0]))
         if not high - low < MOST_ATOMS:
@@ -206,40 +199,20 @@ class Measure:
         return self._exact(posterior, level) or SampledIntegral(self, posterior, level, rng)
 
 
-class Integral(ABC):
-    """A posterior's distribution of the expectation of one level."""
-
-    #: The standard error of `mean` as a value for the integral of the posterior's mean.
-    numerical_error: float = 0.0
-
-    @property
-    @abstractmethod
-    def mean(self) -> float: ...
-
-    @property
-    @abstractmethod
-    def variance(self) -> float: ...
-
-    @abstractmethod
-    def covariance(self, x: Array, levels: list[float]) -> Array:
-        """(n, levels): with each of `levels` at `x`."""
-
-
-class ExactIntegral(Integral):
+class ExactIntegral:
     """The integral is one more linear functional of the latent functions, so it is predicted as a run would be."""
+
+    numerical_error = 0.0
 
     def __init__(self, measure: Measure, posterior: LinearPosterior, level: float) -> None:
         self.measure, self.posterior, problem = measure, posterior, posterior.problem
-        self.offset, self.scale = problem.scaling.at(level)
+        offset, self.scale = problem.scaling.at(level)
         self.loading = problem.covariance.weights(posterior.kernel, [level])[0]
         at_runs = problem.covariance.weights(posterior.kernel, problem.training.levels)
         cross = (measure.latent_means(posterior, problem.training.x) * at_runs) @ self.loading
         basis = problem.basis(problem.training.x[:1], [level])
-        self._mean, self.explained, self.trend = posterior.kriging.project(cross[:, None], basis.T)
-
-    @property
-    def mean(self) -> float:
-        return float(self.offset + self.scale * self._mean[0])
+        mean, self.explained, self.trend = posterior.kriging.project(cross[:, None], basis.T)
+        self.mean = float(offset + self.scale * mean[0])
 
     @property
     def variance(self) -> float:
@@ -248,6 +221,7 @@ class ExactIntegral(Integral):
         return float(self.scale**2 * max(left, 1e-13 * prior))
 
     def covariance(self, x: Array, levels: list[float]) -> Array:
+        """(n, levels): with each of `levels` at `x`."""
         means = self.measure.latent_means(self.posterior, x) * self.loading
         columns = [
             means @ points.weights + self.trend[:, 0] @ points.trend - self.explained[:, 0] @ points.explained
@@ -256,7 +230,7 @@ class ExactIntegral(Integral):
         return np.column_stack(columns) * self.scale * self.posterior.problem.scaling.at(levels)[1]
 
 
-class SampledIntegral(Integral):
+class SampledIntegral:
     """For any posterior. The mean comes from eight independent nets, so that its own error is known."""
 
     def __init__(self, measure: Measure, posterior: Posterior, level: float, rng: np.random.Generator) -> None:
@@ -273,7 +247,8 @@ class SampledIntegral(Integral):
         return float(self._means.mean())
 
     @property
-    def numerical_error(self) -> float:  # type: ignore[override]
+    def numerical_error(self) -> float:
+        """The standard error of `mean` as a value for the integral of the posterior's mean."""
         return float(self._means.std(ddof=1) / np.sqrt(len(self._means)))
 
     @property
@@ -287,3 +262,7 @@ class SampledIntegral(Integral):
 
     def covariance(self, x: Array, levels: list[float]) -> Array:
         return np.column_stack([own.mean(axis=0) for own in self._linked(x, levels)[2]])
+
+
+#: A posterior's distribution of the expectation of one level.
+Integral = ExactIntegral | SampledIntegral

@@ -1,7 +1,7 @@
 """Kriging as a linear map: one kernel, learnt once, that predicts any columns of values from any subset of some points.
 
 Cross-fitting needs a prediction for every fold and level. With the kernel fixed they share their covariances, and the
-leave-one-out errors come from the same factorisation (Rasmussen and Williams 2006, section 5.4.2).
+leave-one-out errors come from the same factorisation. The kernel is `CoKriging`'s.
 """
 
 from dataclasses import dataclass

@@ -9,6 +9,8 @@ from scipy import stats
 
 import mfbo
 from mfbo.tasks.calibrate import CalibrationWarning
+from mfbo.tasks.calibrate.chains import Chains, Trace
+from mfbo.tasks.calibrate.planner import Calibrator
 
 pytestmark = pytest.mark.filterwarnings("ignore::mfbo.tasks.calibrate.CalibrationWarning")
 
@@ -141,9 +143,24 @@ def test_too_many_inputs_are_refused_before_any_run(options):
         mfbo.calibrate(pytest.fail, [(0, 1)] * 100, np.zeros(100), noise_std=0.1, **{"budget": 3000} | options)
 
 
+def test_stored_chains_are_read_without_a_replay(tmp_path, monkeypatch):
+    result = calibrate(budget=500, emulator=False, store=tmp_path / "study.db")
+    plan = next(evaluation.request.tag for evaluation in result.study.evaluations if evaluation.request.tag)
+    chains = Chains(result.study, result._problem, plan)
+    chains.catch_up(result.study)
+    recorded, replayed = Trace.recorded(result.study, plan).states, chains.trace(result.study).states
+    assert len(recorded) >= len(replayed) - 1 and np.array_equal(recorded, replayed[: len(recorded)])
+    monkeypatch.delattr(Chains, "catch_up")
+    loaded = mfbo.load(tmp_path / "study.db")
+    assert loaded.samples.equals(result.samples) and loaded.diagnostics == result.diagnostics
+    assert loaded.predictions["mean"].to_numpy() == pytest.approx(target(result.samples.to_numpy()).mean(0), abs=0.02)
+
+
 def test_chains_that_cannot_be_replayed_leave_the_emulators_answer(tmp_path, monkeypatch):
     options = {"budget": 500, "emulator": False, "store": tmp_path / "study.db"}
     calibrate(**options)
+    # As in a store of format 1, whose tags have no draws.
+    monkeypatch.setattr(Calibrator, "_trace", lambda self, study, plan: self._chains_of(study, plan).trace(study))
     monkeypatch.setattr("mfbo.samplers.warmup.fewest_particles", lambda _: 500)
     with mfbo.Loop(
         mfbo.tasks.Calibrate(OBSERVED, NOISE, emulator=False),
@@ -234,7 +251,9 @@ def test_a_store_resumes_after_a_crash_and_a_larger_budget_extends(tmp_path, met
     pd.testing.assert_frame_equal(resumed.samples, calibrate(counted([]), budget=budget, method=method).samples)
     longer = calibrate(counted(calls), budget=2 * budget, **options)
     assert len(calls) == len(longer.history) > len(resumed.history)
-    assert sum(evaluation.request.tag is not None for evaluation in longer.study.evaluations) == (method == "mlda")
+    assert sum("first" in (evaluation.request.tag or ()) for evaluation in longer.study.evaluations) == (
+        method == "mlda"
+    )
 
 
 def test_auto_moves_on_to_chains_when_the_budget_grows(tmp_path):

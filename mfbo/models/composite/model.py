@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -39,13 +38,6 @@ class OutputMoments:
         return self.mean.mean(axis=0, keepdims=True)
 
 
-class ChannelModel(Protocol):
-    def moments(self, x: Array, levels: Sequence[float]) -> OutputMoments: ...
-
-    def condition(self, x: Array, levels: Array) -> "ChannelModel":
-        """With these runs pending."""
-
-
 @dataclass(frozen=True, eq=False)
 class SeparateModels:
     """A posterior for each channel, from any of the library's models."""
@@ -62,6 +54,7 @@ class SeparateModels:
         return OutputMoments(np.stack(means, axis=-1)[None, :, -1], variance[-1:], removed[:-1])
 
     def condition(self, x: Array, levels: Array) -> "SeparateModels":
+        """With these runs pending."""
         return replace(self, posteriors=[posterior.condition(x, levels) for posterior in self.posteriors])
 
 
@@ -157,7 +150,7 @@ class OutputsPosterior:
 
     training: Training
     channels: Channels
-    model: ChannelModel
+    model: LinkedLevels | SeparateModels
     #: Whether the target's runs are exact, so that the outputs must pass through them.
     exact: bool
 

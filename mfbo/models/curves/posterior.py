@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special, stats
 
 from mfbo.arrays import Array
+from mfbo.gp.kriging import joined
 from mfbo.gp.posterior import Posterior, widened
 from mfbo.models.base import Fit
 from mfbo.models.curves.reduction import Reduction
@@ -136,8 +137,7 @@ class VectorPosterior:
             slopes = np.einsum("kd,dne->nke", regression, draws) / np.sqrt(variance + 1e-300)[..., None]
             explained = np.einsum("nk,nke->ne", variance - self._at(level)[3], slopes**2)
             pieces.append((draws.mean(axis=0), slopes, np.maximum(draws.var(axis=0) - explained, 0)))
-        means, slopes, rest = map(np.concatenate, zip(*pieces, strict=True))
-        return means, slopes, rest
+        return joined(pieces)
 
 
 class Entry(Posterior):

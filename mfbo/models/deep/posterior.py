@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from mfbo.arrays import Array
-from mfbo.gp.kriging import BLOCK
+from mfbo.gp.kriging import BLOCK, joined
 from mfbo.gp.limits import check_sample
 from mfbo.gp.mixture import Marginals
 from mfbo.gp.posterior import Posterior, mixture_moments
@@ -101,7 +101,7 @@ class DeepPosterior(Posterior):
     def joint(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
         chosen, (offsets, scales) = [*map(self._layer, levels)], self.problem.scaling.at(levels)
         pieces = (mixture_moments(*self._through(block, max(chosen))) for block in self._blocks(x, len(NODES)))
-        mean, covariance = map(np.concatenate, zip(*pieces, strict=True))
+        mean, covariance = joined(pieces)
         return offsets + scales * mean[:, chosen], covariance[:, chosen][:, :, chosen] * np.outer(scales, scales)
 
     def _side(self, x: Array, last: int) -> tuple[Array, Array, list[Any]]:

@@ -18,7 +18,7 @@ from scipy.spatial import KDTree
 
 from mfbo.arrays import Array
 from mfbo.gp.kernels import Stationary
-from mfbo.gp.kriging import Kriging, blocks, solve_lower
+from mfbo.gp.kriging import Kriging, blocks, joined, solve_lower
 from mfbo.gp.model import ExactGP
 from mfbo.gp.posterior import Linked, Posterior
 from mfbo.models.sparse.bound import Bound, NaturalParameters
@@ -232,10 +232,7 @@ class SparsePosterior(Posterior):
         return np.column_stack([view.mean for view in views]), covariance.T
 
     def joint(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
-        means, covariances = zip(
-            *(self._moments(self.views(block, levels)) for block in self.summarised.blocks(x)), strict=True
-        )
-        return np.concatenate(means), np.concatenate(covariances)
+        return joined(self._moments(self.views(block, levels)) for block in self.summarised.blocks(x))
 
     def covariance(self, x: Array, level: float, other_x: Array, other_level: float) -> Array:
         (left,) = self.views(x, [level])

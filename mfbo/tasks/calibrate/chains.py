@@ -1,8 +1,11 @@
-"""Drive the MLDA sampler with a study's runs. Its state follows from them, so a stored study is resumed by replay."""
+"""Drive the MLDA sampler with a study's runs. Its state follows from them, so a stored study is resumed by replay.
 
-from bisect import bisect_right
+A result needs only the draws. Those are kept in the requests' tags, so that it is read without a replay.
+"""
+
+from bisect import bisect_left, bisect_right
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,12 +35,30 @@ def _levels(study: Study, plan: dict[str, Any]) -> list[float]:
     return plan.get("levels", released)
 
 
+def before_chains(study: Study, plan: dict[str, Any]) -> Study:
+    return replace(study, evaluations=study.evaluations[: plan["first"]], pending=())
+
+
+class Trace(NamedTuple):
+    #: (steps, chains, dim)
+    states: Array
+    #: `Chains.status` at the last step.
+    status: dict[str, Any]
+
+    @staticmethod
+    def recorded(study: Study, plan: dict[str, Any]) -> "Trace":
+        """From the tags of the requests that followed each step."""
+        requests = [*(evaluation.request for evaluation in study.evaluations[plan["first"] :]), *study.pending]
+        tags = [own.tag for own in sorted(requests, key=lambda own: own.id) if own.tag and "states" in own.tag]
+        return Trace(np.array([z for tag in tags for z in tag["states"]]), tags[-1]["status"] if tags else {})
+
+
 class Chains:
     """The sampler that began at request `plan["first"]`. `plan` is kept as that request's tag."""
 
     def __init__(self, study: Study, problem: Problem, plan: dict[str, Any]) -> None:
         self.problem, self.plan = problem, plan
-        before = replace(study, evaluations=study.evaluations[: plan["first"]], pending=())
+        before = before_chains(study, plan)
         worked = next(evaluation for evaluation in before.everything[::-1] if evaluation.ok.any())
         self.names = problem.likelihood.names(worked.names)
         self.surrogate = CalibrationSurrogate(before, problem) if plan["emulator"] else None
@@ -108,7 +129,7 @@ class Chains:
         # Part of a batch would move no chain.
         if not position and not study.affords(len(self._values) * (study.fidelities.cost(self._level) or cost)):
             return BUDGET_SPENT
-        tag = self.plan if study.next_id == self.plan["first"] else None
+        tag = self.plan if study.next_id == self.plan["first"] else None if position else self._new_steps()
         values = self._values if self._block else self._values[position]
         return Proposal(values, self._level, self._batch.purpose, cost, tag=tag)
 
@@ -116,7 +137,21 @@ class Chains:
         """How many steps the chains had made at `study`."""
         return bisect_right(self._told, len(study.evaluations))
 
-    def draws(self, study: Study) -> Array:
-        """(chains, steps, dim)"""
-        states = [state.z for state in self.sampler.states[: self.steps(study)]]
-        return np.reshape(states, (len(states), self.plan["chains"], self.problem.dim)).transpose(1, 0, 2)
+    def trace(self, study: Study) -> Trace:
+        return Trace(np.array([state.z for state in self.sampler.states[: self.steps(study)]]), self.status)
+
+    def _new_steps(self) -> dict[str, Any] | None:
+        """Those that the last batch completed, as a tag."""
+        states = self.sampler.states[bisect_left(self._told, self._first) :] if self.plan.get("recorded") else []
+        return {"states": [state.z.tolist() for state in states], "status": self.status} if states else None
+
+    @property
+    def status(self) -> dict[str, Any]:
+        sampler = self.sampler
+        return {
+            "route": [self.levels[level] for level in sampler.route.levels],
+            "subchains": list(sampler.route.lengths),
+            "zero_density": sampler.impossible,
+            # Two modes leave each enough particles to be safe.
+            "lacks_modes": sampler.may_lack_modes and sampler.modes > 2,
+        }

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from mfbo.arrays import Array
+from mfbo.records import RunTable
 from mfbo.samplers.diagnostics import LEAST_DRAWS, burn_in
 from mfbo.samplers.ensemble import sample_ensemble
-from mfbo.tasks.calibrate.chains import Chains
+from mfbo.tasks.calibrate.chains import Trace, before_chains
 from mfbo.tasks.calibrate.problem import Problem
 from mfbo.tasks.calibrate.surrogate import CalibrationSurrogate
 from mfbo.tasks.study import Study
@@ -83,28 +85,29 @@ def stand_in(surrogate: CalibrationSurrogate, reason: str) -> ParameterDraws:
     return replace(estimate, warnings=(warning, *estimate.warnings))
 
 
-def from_chains(study: Study, chains: Chains) -> ParameterDraws:
-    draws, sampler = chains.draws(study), chains.sampler
-    if draws.shape[1] < 2 * LEAST_DRAWS:
-        if chains.surrogate is None:
-            return ParameterDraws.nothing(chains.problem, f"{TOO_SHORT.format(draws.shape[1])}. Raise the budget.")
-        return stand_in(chains.surrogate, TOO_SHORT.format(draws.shape[1]))
+def from_chains(study: Study, problem: Problem, plan: dict[str, Any], trace: Trace) -> ParameterDraws:
+    if len(trace.states) < 2 * LEAST_DRAWS:
+        reason = TOO_SHORT.format(len(trace.states))
+        if plan["emulator"]:
+            return stand_in(CalibrationSurrogate(before_chains(study, plan), problem), reason)
+        return ParameterDraws.nothing(problem, f"{reason}. Raise the budget.")
+    draws, status = trace.states.swapaxes(0, 1), trace.status
     start = burn_in(draws)
     kept = draws[:, start:]
 
     def outputs(rows: Array) -> Array:
-        places = zip(*np.divmod(rows, kept.shape[1]), strict=True)
-        return np.array([sampler.states[start + step].outputs[chain, -1] for chain, step in places])
+        # Every draw is a point where the target was run.
+        at_target = [own for own in study.evaluations if own.request.level == study.fidelities.target and own.ok.any()]
+        runs = RunTable.of(at_target, problem.gaussian.measurements.names, study.space)
+        values = problem.values(kept.reshape(-1, problem.dim)[rows])
+        return runs.outputs[runs.ok][KDTree(runs.values[runs.ok]).query(values)[1]]
 
-    levels = [chains.levels[level] for level in sampler.route.levels]
     details = {
         "acceptance": float((np.diff(kept[..., 0]) != 0).mean()),
-        "route": ["emulator" if level is None else study.fidelities.label(level) for level in levels],
-        "subchains": list(sampler.route.lengths),
+        "route": ["emulator" if level is None else study.fidelities.label(level) for level in status["route"]],
+        "subchains": status["subchains"],
         "dropped": start,
-        "zero_density": sampler.impossible,
+        "zero_density": status["zero_density"],
     }
-    # Two modes leave each enough particles to be safe.
-    lacking = sampler.may_lack_modes and sampler.modes > 2
     warning = "The posterior has several modes, and some may have been missed: begin again with a larger budget."
-    return ParameterDraws(kept, outputs, (warning,) * lacking, details)
+    return ParameterDraws(kept, outputs, (warning,) * status["lacks_modes"], details)

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from mfbo.records import Request
 from mfbo.samplers.diagnostics import ess_bulk
 from mfbo.samplers.warmup import least_cost
 from mfbo.space import Pool
 from mfbo.space.copula import Correlations
 from mfbo.tasks.base import BUDGET_SPENT, Proposal, Stop, Wait
 from mfbo.tasks.calibrate import design
-from mfbo.tasks.calibrate.chains import Chains, Diverged
+from mfbo.tasks.calibrate.chains import Chains, Diverged, Trace
 from mfbo.tasks.calibrate.estimates import TOO_SHORT, ParameterDraws, from_chains, from_emulator, stand_in
 from mfbo.tasks.calibrate.likelihood import GaussianLikelihood, OwnLikelihood
 from mfbo.tasks.calibrate.problem import Problem
@@ -57,6 +58,10 @@ class CalibrationSettings:
 def _has_emulated(study: Study) -> bool:
     """Whether an emulator has chosen a run. Only the first few hundred can be its."""
     return any(run.request.origin in ("search", "check") for run in study.evaluations[:MOST_RUNS])
+
+
+def _plan_of(request: Request) -> dict[str, Any] | None:
+    return request.tag if request.tag and "first" in request.tag else None
 
 
 class Calibrator:
@@ -107,9 +112,9 @@ class Calibrator:
         if self.settings.method == "emulator":
             return None
         for evaluation in study.evaluations[self._searched :]:
-            self._plan = evaluation.request.tag or self._plan
+            self._plan = _plan_of(evaluation.request) or self._plan
         self._searched = max(self._searched, len(study.evaluations))
-        return next((request.tag for request in study.pending if request.tag), self._plan)
+        return next(filter(None, map(_plan_of, study.pending)), self._plan)
 
     def _chains_of(self, study: Study, plan: dict[str, Any]) -> Chains:
         """Raises `Diverged` if they cannot be rebuilt."""
@@ -119,6 +124,12 @@ class Calibrator:
                 self._chains = Chains(study, self.problem, plan)
         self._chains.catch_up(study)
         return self._chains
+
+    def _trace(self, study: Study, plan: dict[str, Any]) -> Trace:
+        """An amended run may have changed what the chains would have done."""
+        if plan.get("recorded") and not study.amendments:
+            return Trace.recorded(study, plan)
+        return self._chains_of(study, plan).trace(study)
 
     def _method(self, study: Study) -> str:
         if self.settings.method != "auto":
@@ -184,6 +195,8 @@ class Calibrator:
             "levels": study.fidelities.ladder,
             "costs": [study.cost(level) or study.budget / 1000 for level in study.fidelities.ladder],
             "blocks": study.vectorized,
+            # Only a replay would notice that a user's own likelihood has been edited.
+            "recorded": self.gaussian,
         }
         if study.remaining <= 0:
             return BUDGET_SPENT
@@ -199,7 +212,8 @@ class Calibrator:
         steps = int(1.1 ** int(np.log(steps) / np.log(1.1)))
         if steps != abs(self._checked_steps):
             tolerance = self.settings.tolerance or ENDLESS_TOLERANCE * is_endless(study, ENDLESS_RUNS)
-            enough = tolerance and ess_bulk(chains.draws(study)[:, steps // 20 + 4 : steps]).min() >= tolerance**-2
+            draws = chains.trace(study).states[steps // 20 + 4 : steps].swapaxes(0, 1)
+            enough = tolerance and ess_bulk(draws).min() >= tolerance**-2
             self._checked_steps = steps if enough else -steps
         return self._checked_steps > 0
 
@@ -211,7 +225,7 @@ class Calibrator:
         def estimate() -> ParameterDraws:
             if plan:
                 try:
-                    return from_chains(study, self._chains_of(study, plan))
+                    return from_chains(study, self.problem, plan, self._trace(study, plan))
                 except Diverged:
                     reason = "The stored chains cannot be rebuilt by this version"
                     if self.emulable:

@@ -10,6 +10,7 @@ import numpy as np
 
 from mfbo import models
 from mfbo.arrays import Array
+from mfbo.gp.kriging import joined
 from mfbo.gp.training import Training
 from mfbo.models.base import Model, State
 from mfbo.samplers.laplace import laplace
@@ -173,8 +174,7 @@ class CalibrationSurrogate(Surrogate):
         """[B offset]' D⁻¹ [B offset] and log |D|, for each point, or once if the noise is known."""
         size = BLOCK // len(self._products) + 1 if self.likelihood.unknowns else len(z)
         blocks = (self._variances(z[start : start + size]) for start in range(0, len(z), size))
-        grams, sizes = zip(*((np.tensordot(1 / v, self._products, 1), np.log(v).sum(1)) for v in blocks), strict=True)
-        return np.concatenate(grams), np.concatenate(sizes)
+        return joined((np.tensordot(1 / v, self._products, 1), np.log(v).sum(axis=1)) for v in blocks)
 
     def log_likelihood(self, z: Array, inflation: float = 1.0) -> Array:
         """With the emulator's standard deviations multiplied by `inflation`, and no density where the target fails."""

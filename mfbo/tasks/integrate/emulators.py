@@ -50,7 +50,10 @@ class KernelLearner:
         """On the points `x`, with a kernel for the sum of the columns of `y` with `weights` in the `teaching` rows."""
         study, rows = self.study, np.flatnonzero(teaching)[: self.effort * KERNEL_ROWS]
         kernels = "auto" if learns_from_pilot(study) else getattr(study.model, "kernels", "auto")
-        helpers = self.trend(x[rows])[:, None] if self.trend else y[rows, :0]
+        # The target's group is free to choose its weights once the emulator has had its say; the others follow.
+        helpers = y[rows, :-1] if np.isclose(weights[-1], 1) else y[rows, :0]
+        if self.trend:
+            helpers = np.column_stack([helpers, self.trend(x[rows])])
         model, rng = models.CoKriging(kernels, self.effort), study.rng("kernel")
         mode = learn_kernel(model, self.measure.space, x[rows], y[rows] @ weights, helpers, y[rows, -1].std(), rng)
         return Smoother(mode, self.measure, x, self.trend)
