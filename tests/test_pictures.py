@@ -1,3 +1,4 @@
+import inspect
 import runpy
 from pathlib import Path
 
@@ -26,3 +27,21 @@ def test_a_picture_that_nothing_draws_is_an_error(tmp_path):
     SCRIPT["plt"].close("all")
     with pytest.raises(ValueError, match="draws stray.png"):
         draw("![a](images/stray.png)\n", tmp_path)
+
+
+@pytest.mark.parametrize("page", SCRIPT["PAGES"].values(), ids=SCRIPT["PAGES"])
+def test_a_page_defines_the_variables_that_its_drawings_read(page):
+    parts = SCRIPT["BLOCK_OR_IMAGE"].findall(page.read_text(encoding="utf-8"))
+    defined = {name for block, _ in parts for name in compile(block, page.name, "exec").co_names}
+    for drawing in filter(None, (SCRIPT["DRAWINGS"].get(image) for _, image in parts)):
+        assert set(inspect.signature(drawing).parameters) <= defined, drawing.__name__
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_readme_s_saving_holds_on_other_seeds(seed):
+    parts = SCRIPT["BLOCK_OR_IMAGE"].findall((ROOT / "README.md").read_text(encoding="utf-8"))
+    first = next(block for block, _ in parts if block)
+    assert "seed=0" in first
+    exec(first.replace("seed=0", f"seed={seed}"), variables := {})
+    # The least is 24.0, by a local search. Twenty runs of the fine grid alone reach 26 to 34.
+    assert variables["best"].fun < 25.5
