@@ -53,6 +53,9 @@ class SeparateModels:
         removed = covariance[:, -1].swapaxes(0, 1) ** 2 / (variance + noise[:, None] + 1e-300)
         return OutputMoments(np.stack(means, axis=-1)[None, :, -1], variance[-1:], removed[:-1])
 
+    def first_covariance(self, x: Array, level: float) -> Array:
+        return self.posteriors[0].covariance(x, level, x, level)
+
     def condition(self, x: Array, levels: Array) -> "SeparateModels":
         """With these runs pending."""
         return replace(self, posteriors=[posterior.condition(x, levels) for posterior in self.posteriors])
@@ -116,6 +119,14 @@ class LinkedLevels:
                 if level in levels:
                     removed[levels.index(level)][:, stack.channels] = part.mean(axis=1).T
         return OutputMoments(mean, variance, removed)
+
+    def first_covariance(self, x: Array, level: float) -> Array:
+        stack = min(self.stacks, key=lambda stack: (level not in stack.levels, stack.channels[0]))
+        own = stack.top
+        for _ in range(stack.levels.index(level) if level in stack.levels else 0):
+            own = own.below or own
+        projection = own.project(x)
+        return own.covariance(projection, projection)[0].mean(axis=0)
 
     def condition(self, x: Array, levels: Array) -> "LinkedLevels":
         def with_pending(level: Level, own: Sequence[float]) -> Level:

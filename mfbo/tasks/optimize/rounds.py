@@ -74,11 +74,7 @@ def _round(surrogate: OptimizationSurrogate, choice: Choice, length: int) -> Arr
     others = np.flatnonzero((scores > -np.inf) & (values != choice.values).any(axis=1))
     others = others[np.argsort(-scores[others], kind="stable")[:CANDIDATES]]
     values, scores = np.vstack([choice.values, values[others]]), np.append(0.0, scores[others])
-    try:
-        batch = PenalisedGains(surrogate.posteriors, surrogate.study.space.features(values), choice.level, scores)
-    except NotImplementedError:
-        # The model does not say how points covary.
-        return values[:1]
+    batch = PenalisedGains(surrogate.posteriors, surrogate.study.space.features(values), choice.level, scores)
     taken = [0]
     while len(taken) < min(length, len(values)):
         batch.take(taken[-1])

@@ -153,3 +153,13 @@ def test_the_pole_of_a_ratio_is_not_chased():
     simulator = mfbo.Simulator(plate, fidelities=[0, 0.5, 1], costs=[0.3, 0.3, 1], ordered=False)
     result = mfbo.minimize(simulator, SQUARE, objective="drag / lift", budget=6, seed=0)
     assert result.history.query("run_fidelity == 1")["drag / lift"].median() < 1.3
+
+
+def test_many_pending_runs_are_chosen_in_rounds_and_lie_apart():
+    loop = mfbo.Loop(mfbo.tasks.Minimize("(a - 1)**2 + b**2"), [(0, 1)] * 2, [0.1, 1], budget=200, seed=0)
+    for _ in range(12):
+        x = (request := loop.ask()).x
+        loop.tell(request, {"a": np.sin(5 * x[0]) + 0.1 * request.fidelity, "b": x[1] - x[0]})
+    pending = [loop.ask() for _ in range(20)]
+    assert len({(*request.x, request.fidelity) for request in pending}) == 20
+    assert "told" in loop.study.memory

@@ -214,7 +214,11 @@ class FormulaPosterior(Posterior):
         return self.draws.at(x).likely[self.position]
 
     def covariance(self, x: Array, level: float, other_x: Array, other_level: float) -> Array:
-        raise NotImplementedError("The draws of a formula say nothing of how two points covary.")
+        """The draws are independent from point to point, so the correlations are those of the first channel."""
+        deviations = [np.sqrt(self.joint(own, [at])[1][:, 0, 0]) for own, at in ((x, level), (other_x, other_level))]
+        among = self.draws.outputs.model.first_covariance(np.vstack([x, other_x]), min(level, other_level))
+        own = np.sqrt(np.abs(among.diagonal()) + 1e-150)
+        return np.clip(among / np.outer(own, own), -1, 1)[: len(x), len(x) :] * np.outer(*deviations)
 
     def noise_variance(self, level: float) -> float:
         return 0.0

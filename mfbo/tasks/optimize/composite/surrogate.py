@@ -141,6 +141,8 @@ class FormulaSurrogate(ValuesSurrogate):
 
     # Outputs are smoother than a score, so fewer runs show their shape.
     start_share = 0.45
+    # In rounds, fits to measurements cost 7% more.
+    cheap_rounds = False
 
     @property
     def modelled(self) -> bool:
