@@ -65,6 +65,62 @@ def step(x: np.ndarray) -> float:
     return np.sin(7 * x[0]) + 2.0 * (x[0] > 0.55)
 
 
+def wing_weight(x: np.ndarray, rough: bool = False) -> float:
+    """A light aircraft's wing (Forrester, Sóbester and Keane, 2008). The rough formula has other powers of the area."""
+    low, high = [150, 220, 6, -10, 16, 0.5, 0.08, 2.5, 1700, 0.025], [200, 300, 10, 10, 45, 1, 0.18, 6, 2500, 0.08]
+    area, fuel, aspect, sweep, pressure, taper, thickness, load, gross, paint = qmc.scale([x], low, high)[0]
+    cosine = np.cos(np.radians(sweep))
+    shape = (aspect / cosine**2) ** 0.6 * taper**0.04 * (100 * thickness / cosine) ** -0.3
+    weight = 0.036 * fuel**0.0035 * pressure**0.006 * shape * (load * gross) ** 0.49
+    return weight * area**0.8 + paint if rough else weight * area**0.758 + area * paint
+
+
+def circuit(x: np.ndarray, rough: bool = False) -> float:
+    """The midpoint voltage of an output transformerless circuit. The rough one has a transistor of endless gain."""
+    low, high = [50, 25, 0.5, 1.2, 0.25, 50], [150, 70, 3, 2.5, 1.2, 300]
+    first, second, feedback, collector, load, gain = qmc.scale([x], low, high)[0]
+    base, through = 12 * second / (first + second) + 0.74, (1e9 if rough else gain) * (load + 9)
+    return (base * through + 11.35 * feedback + 0.74 * feedback * through / collector) / (through + feedback)
+
+
+def piston(x: np.ndarray, rough: bool = False) -> float:
+    """A piston's cycle time. The rough one leaves out its weight and the difference in temperature."""
+    low, high = [30, 0.005, 0.002, 1000, 9e4, 290, 340], [60, 0.02, 0.01, 5000, 1.1e5, 296, 360]
+    mass, area, start, spring, pressure, outside, inside = qmc.scale([x], low, high)[0]
+    force = pressure * area + (0 if rough else 19.62 * mass) - spring * start / area
+    energy = pressure * start * (1 if rough else outside / inside)
+    volume = area / (2 * spring) * (np.sqrt(force**2 + 4 * spring * energy) - force)
+    return 2 * np.pi * np.sqrt(mass / (spring + area**2 * energy / volume**2))
+
+
+def beam(x: np.ndarray, rough: bool = False) -> float:
+    """The tip's deflection of a short box beam under two loads, by Timoshenko's theory or by Euler's."""
+    low, high = [0.8, 0.15, 0.1, 0.004, 60, 1, 0.5], [1.4, 0.25, 0.16, 0.008, 80, 2, 1.5]
+    length, height, width, wall, modulus, tip, spread = qmc.scale([x], low, high)[0]
+    inertia = (width * height**3 - (width - 2 * wall) * (height - 2 * wall) ** 3) / 12
+    bending = (tip * length**3 / 3 + spread * length**4 / 8) / inertia
+    shear = 2.6 * (tip * length + spread * length**2 / 2) / (2 * height * wall)
+    return (bending + (0 if rough else shear)) / modulus
+
+
+def resonance(x: np.ndarray, rough: bool = False) -> float:
+    """The amplitude of a driven oscillator. A coarse mesh is too stiff, which moves the peak."""
+    frequency, stiffness, damping = 0.5 + x[0], (0.8 + 0.5 * x[1]) * (1.15 if rough else 1), 0.25 + 0.25 * x[2]
+    return 1 / np.hypot(stiffness - frequency**2, damping * frequency)
+
+
+def himmelblau(x: np.ndarray, rough: bool = False) -> float:
+    """The cheap level is stretched along each input, and has a cubic error (Dong and others, 2015)."""
+    first, second = 8 * x - 4
+    error = second**3 - (first + 1) ** 2 if rough else 0
+    first, second = (0.5 * first, 0.8 * second) if rough else (first, second)
+    return (first**2 + second - 11) ** 2 + (second**2 + first - 7) ** 2 + error
+
+
+def _formula(function: Callable[..., float], dimension: int, *sizes: int) -> Case:
+    return Case(function.__name__, dimension, [partial(function, rough=True), function], sizes)
+
+
 def _solver(name: str, *sizes: int, nested: bool = False) -> Case:
     problem = next(problem for problem in development.PROBLEMS + held_out.PROBLEMS if problem.name == name)
     levels = [partial(lambda x, level: problem.simulate(x, level)[0], level=level) for level in range(len(sizes))]
@@ -86,6 +142,9 @@ DEVELOPMENT = [
     _solver("absorbers", 100, 25, nested=True),
     _solver("reactor", 60, 20, 8),
     _solver("wing", 100, 12),
+    _formula(wing_weight, 10, 80, 10),
+    _formula(circuit, 6, 60, 8),
+    _formula(resonance, 3, 80, 12),
 ]
 #: Report on these; do not tune on them.
 HELD_OUT = [
@@ -93,4 +152,7 @@ HELD_OUT = [
     _solver("controller", 60, 15),
     _solver("levy", 80, 25),
     _solver("cantilever", 80, 12),
+    _formula(piston, 7, 80, 12),
+    _formula(beam, 7, 60, 5),
+    _formula(himmelblau, 2, 50, 12),
 ]
