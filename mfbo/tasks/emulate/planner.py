@@ -11,6 +11,7 @@ from mfbo.acquisition.plugins import as_acquisition
 from mfbo.space.copula import Copula, Correlations
 from mfbo.space.region import Region
 from mfbo.tasks.base import BUDGET_SPENT, EXHAUSTED, Proposal, Stop, Wait
+from mfbo.tasks.convergence import CONVERGED, is_endless
 from mfbo.tasks.emulate.aim import Aim
 from mfbo.tasks.emulate.design import next_round
 from mfbo.tasks.emulate.result import EmulationResult
@@ -21,6 +22,8 @@ from mfbo.tasks.start import every_level, opening
 from mfbo.tasks.study import Study
 
 ACCURATE = Stop("the accuracy was reached")
+#: With an endless budget and no accuracy, the error to stop at, as a share of each output's spread.
+ENDLESS_ACCURACY = 1e-3
 #: The target keeps this share of what is spent: only its runs can show that a cheap level misleads.
 TARGET_SHARE = 0.3
 #: Until the cheapest level's own shape is known, nothing can show how the target follows it. So it is learnt for its
@@ -50,7 +53,9 @@ class Learner:
         return EmulationResult(replace(study, evaluations=surrogate.study.evaluations), surrogate)
 
     def propose(self, study: Study) -> Proposal | Stop | Wait:
-        surrogate = self._latest = EmulationSurrogate(study, self.region, self.aim, self.joint)
+        endless = not self.aim.stops and is_endless(study)
+        aim = replace(self.aim, relative={None: ENDLESS_ACCURACY}) if endless else self.aim
+        surrogate = self._latest = EmulationSurrogate(study, self.region, aim, self.joint)
         if start := opening(surrogate, every_level(surrogate)):
             return start
         if _leftovers_spent(study):
@@ -66,7 +71,7 @@ class Learner:
         if accurate and target in surrogate.levels and (again := surrogate.repeat()) is not None:
             return Proposal(again, target, "confirm")
         if accurate and surrogate.borne_out and surrogate.meets(*surrogate.reported_errors):
-            return ACCURATE
+            return CONVERGED if endless else ACCURATE
         runs = self._round(surrogate, check=accurate and not surrogate.borne_out)
         error = float(np.divide(*surrogate.steering_errors).max())
         return begin_round(surrogate, runs, failures=failures, relative_error=error) if runs else BUDGET_SPENT
