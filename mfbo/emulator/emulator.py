@@ -2,17 +2,16 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from mfbo import checks, models
 from mfbo.arrays import Array, stream
 from mfbo.emulator.fitted import Fitted
+from mfbo.emulator.prediction import Prediction, gaussian_prediction, predicted
 from mfbo.emulator.quiver import plot_field
 from mfbo.emulator.saving import save
 from mfbo.emulator.slices import plot_curve, plot_levels, plot_slices
@@ -37,24 +36,6 @@ FAR = 0.25
 def usual_model(training: Training) -> Model:
     """The model of an emulator when the user names none."""
     return default_model(training, models.Automatic())
-
-
-@dataclass(frozen=True, eq=False)
-class Prediction:
-    """`mean` and `std` are (n,) for one output and (n, outputs) for several.
-
-    They leave out noise that is declared or shown by repeats, and include any other scatter.
-    """
-
-    mean: Array
-    std: Array
-    _quantiles: Callable[[Array], Array] = field(repr=False)
-
-    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
-        """The lower and upper ends of the central interval that holds the truth with probability `level`."""
-        level = checks.probability("level", level)
-        low, high = self._quantiles(np.array([1 - level, 1 + level]) / 2)
-        return low, high
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,17 +86,11 @@ class Emulator(Fitted):
             ]
         )
 
-    def _squeezed(self, array: Array) -> Array:
-        """Without its last axis, that of the outputs, if there is only one."""
-        return array[..., 0] if len(self.outputs) == 1 else array
-
     def predict(self, x: Any, fidelity: Any = None) -> Prediction:
         """The prediction at `x`, an (n, d) array or a table by name, at the target level unless another is named."""
         features, level = self.space.features(self.space.parse(x)), self.fidelities.level(fidelity)
         self._warn_if_extrapolating(features)
-        (mean, variance), nuggets = self.fit.moments(features, level), self.nuggets(level)
-        quantiles = partial(self._quantiles, features, level, nuggets > 0)
-        return Prediction(self._squeezed(mean), self._squeezed(np.sqrt(variance + nuggets)), quantiles)
+        return predicted(self, features, level)
 
     def _warn_if_extrapolating(self, features: Array) -> None:
         runs = self.training.x
@@ -128,17 +103,14 @@ class Emulator(Fitted):
                 stacklevel=3,
             )
 
-    def _quantiles(self, features: Array, level: float, noisy: Array, probabilities: Array) -> Array:
-        return self._squeezed(self.fit.quantiles(features, level, probabilities, noisy))
-
     def predict_gradient(self, x: Any, fidelity: Any = None) -> Prediction:
         """The slope along each input, in the user's units: (n, d), or (n, d, outputs).
 
         It is NaN along a category or a fixed input. Its intervals are Gaussian.
         """
         values, level = self.space.parse(x), self.fidelities.level(fidelity)
-        mean, std = map(self._squeezed, slopes(self.fit, self.space, values, level))
-        return Prediction(mean, std, partial(_gaussian_quantiles, mean.copy(), std.copy()))
+        mean, std = map(self.squeezed, slopes(self.fit, self.space, values, level))
+        return gaussian_prediction(mean, std)
 
     def sample(self, x: Any, count: int = 1, fidelity: Any = None, seed: int | None = None) -> Array:
         """`count` functions that the model finds plausible, at `x`: (count, n), or (count, n, outputs)."""
@@ -160,7 +132,7 @@ class Emulator(Fitted):
             nuggets = np.sqrt(self.nuggets(level))
             nuggets *= nuggets > NOISELESS * np.nanstd(self.training.y, axis=0)
             draws += nuggets * rng.standard_normal(draws.shape)[:, np.unique(features, axis=0, return_inverse=True)[1]]
-        return self._squeezed(draws)
+        return self.squeezed(draws)
 
     def cross_validate(self, folds: int | None = None, seed: int | None = 0) -> Validation:
         """Error, coverage and the cheap levels' gain, from fitting afresh without each fold of the target's runs.
@@ -233,10 +205,6 @@ class Emulator(Fitted):
         from mfbo.emulator.export import export
 
         return export(self, path, fidelity, tolerance)
-
-
-def _gaussian_quantiles(mean: Array, std: Array, probabilities: Array) -> Array:
-    return mean + np.multiply.outer(special.ndtri(probabilities), std)
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -28,6 +28,13 @@ class Fitted:
     def fidelities(self) -> Fidelities:
         return self.training.fidelities
 
+    def squeezed(self, array: Array) -> Array:
+        """Without its last axis, that of the outputs, if there is only one.
+
+        :meta private:
+        """
+        return array[..., 0] if len(self.outputs) == 1 else array
+
     @cached_property
     def _noisy(self) -> dict[float, Array]:
         return {}
