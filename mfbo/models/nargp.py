@@ -76,7 +76,8 @@ class GridPropagation(Propagation):
         z = np.tile(z, (copies, 1))
         z[:, -1] += (member.gain * share * errors).ravel()
         variance = (slopes[0] ** 2 + link.slope_variance[0]) * (factor**2).sum(axis=0)
-        return member.forecast(z, np.tile(self._carried_to_runs(sites, link), copies), np.tile(variance, copies))
+        to_runs = np.tile(self._carried_to_runs(sites, link), copies)
+        return member.forecast(z, *link.shared(z, to_runs, np.tile(variance, copies)))
 
     @kept
     def _carried_to_runs(self, sites: Sites, link: Link) -> Array:

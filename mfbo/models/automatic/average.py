@@ -2,17 +2,18 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import special
 
 from mfbo.arrays import Array
-from mfbo.gp.fitting import AUTO_KERNELS, QUICK, SEARCH_RUNS, Mode, most_probable, polished
+from mfbo.gp.fitting import AUTO_KERNELS, SEARCH_RUNS, Mode, polished
 from mfbo.gp.laplace import Laplace, affordable
-from mfbo.gp.scaling import NOISELESS, Scaling
+from mfbo.gp.scaling import Scaling
 from mfbo.models.base import State
-from mfbo.models.chain.forms import GENTLE, NUGGET, Form
-from mfbo.models.chain.link import LevelRuns, Link, fit_links, refined
+from mfbo.models.chain.forms import BENT, GENTLE, INHERITED, NUGGET, RIDGE, SEPARABLE, Form
+from mfbo.models.chain.link import LevelRuns, Link, continued, fit_link
 from mfbo.models.chain.member import Member
 from mfbo.models.chain.posterior import ChainPosterior
 from mfbo.models.chain.propagation import Propagation
@@ -21,6 +22,22 @@ from mfbo.models.chain.propagation import Propagation
 UNRELATED = 0.1
 #: A level is regressed on at most this many others at once.
 MOST_PARENTS = 4
+#: The kinds and kernels that are tried on a level's best parent.
+LINKS = [
+    ("additive", INHERITED),
+    ("linear", INHERITED),
+    ("similar", INHERITED),
+    ("linear", GENTLE),
+    ("additive", GENTLE),
+    ("varying", "matern52"),
+    ("nonlinear", "rbf"),
+]
+
+
+def in_units(form: Form, level: int, scaling: Scaling) -> Form:
+    """With the coefficient that its kind fixes, if it does."""
+    rho = {"additive": 1.0, "similar": 0.0}.get(form.kind)
+    return form if rho is None else form.with_rho(rho, level, scaling)
 
 
 class ModelAverage:
@@ -37,72 +54,83 @@ class ModelAverage:
         start: State | None,
         shortlist: Collection[str] | None,
     ) -> None:
-        self.chain, self.runs, self.rng, self.start, self.shortlist = chain, runs, rng, start, shortlist
+        self.chain, self.runs, self.rng, self.shortlist = chain, runs, rng, shortlist
         self.level, self.subset = len(chain.levels), runs.subset(SEARCH_RUNS, rng)
-        self.fits: dict[Form, tuple[Link, Laplace]] = {}
+        self.warm = ChainPosterior.saved(start, self.level)
+        self.fits: dict[Form, tuple[Mode[Link], Laplace]] = {}
 
     def explore(self, parents: list[int], scaling: Scaling) -> None:
-        """Try the level alone, each of `parents`, every form of the best, and more parents for as long as they help."""
-        self._try(Form("alone"))
-        training = self.runs.training
+        """Try the level alone and on its `parents`, and then elaborate the best form step by step."""
+        training, alone = self.runs.training, Form("alone")
+        self._try(alone, restarts=2 if parents else 3)
+        self._try(Form("alone", (), "matern52"), alone)
         # A skew takes several runs to show, and declared noise is on the output's own scale.
         if len(np.unique(training.y)) >= 8 and not self.runs.constant and not (training.noise_std > 0).any():
-            self._try(Form("warped"))
-        if not parents:
-            return
-        smooth = AUTO_KERNELS[:1]
-        screened = {p: max(self._try(Form(kind, (p,)), smooth) for kind in ("linear", "nonlinear")) for p in parents}
+            for plain in [*self.fits]:
+                self._try(replace(plain, kind="warped"), plain)
+        if parents:
+            self._link(parents, scaling)
+        if not self.runs.constant and not self.runs.empty:
+            self._elaborate()
+
+    def _link(self, parents: list[int], scaling: Scaling) -> None:
+        """Screen each parent, try every form on the best, and add more parents for as long as they help."""
+        screened = {
+            parent: max(
+                self._try(Form("linear", (parent,)), restarts=3), self._try(Form("nonlinear", (parent,)), restarts=3)
+            )
+            for parent in parents
+        }
         first, *others = sorted(parents, key=lambda parent: (-screened[parent], -parent))
-        for kind in ("linear", "varying", "nonlinear"):
-            self._try(Form(kind, (first,)))
-        # Only levels in the same units can differ by a mere correction.
-        if 0.1 < scaling.scales[first] / scaling.scales[self.level] < 10:
-            self._try(Form("additive", (first,)).with_rho(1.0, self.level, scaling))
-        # A discrepancy is often close to a plane. It takes a few runs to show that.
-        if len(self.runs) > 4:
-            for form in [own for own in self.fits if own.kind in ("additive", "linear") and own.parents == (first,)]:
-                self._try(form, [GENTLE])
+        # Only levels in the same units can differ by a mere correction, and it takes a few runs to show a plane.
+        same_units = 0.1 < scaling.scales[first] / scaling.scales[self.level] < 10
+        for kind, kernel in LINKS:
+            if (same_units or kind != "additive") and (len(self.runs) > 4 or kernel != GENTLE):
+                self._try(in_units(Form(kind, (first,), kernel), self.level, scaling))
+        self._leads(Form("displaced", (first,), INHERITED), max(self.fits, key=self._try))
         chosen: tuple[int, ...] = (first,)
-        best = self._try(Form("linear", chosen), smooth)
+        best = self._try(Form("linear", chosen))
         for parent in others:
-            if len(chosen) < MOST_PARENTS and (more := self._try(Form("linear", (*chosen, parent)), smooth)) > best:
+            if len(chosen) < MOST_PARENTS and (more := self._try(Form("linear", (*chosen, parent)), restarts=2)) > best:
                 chosen, best = (*chosen, parent), more
-        self._try(Form("linear", chosen))
 
-    def allow_for_roughness(self) -> None:
-        """Where the noise is declared, nothing else can take up fine detail, so the best form tries a nugget."""
-        if np.isnan(self.runs.training.noise_std).any() or self.runs.constant or self.runs.empty:
-            return
-        best = max(self.fits, key=lambda form: self.fits[form][1].log_evidence)
-        # Roughness can pass for a skew, so the plain form is tried as well.
-        for kind in dict.fromkeys([best.kind, best.kind if best.parents else "alone"]):
-            link = Link.of(self.chain, self.subset, replace(best, kind=kind, kernel=NUGGET))
-            logit, start = link.covariance.slices[0].stop - 1, link.prior.centre.copy()
-            start[logit] = -5.0
-            mode = _continued(link, start)
-            if special.expit(mode.parameters[logit]) > NOISELESS**2:
-                self.fits[link.form] = mode.problem, Laplace.of(mode.problem, mode.parameters)
+    def _elaborate(self) -> None:
+        """Each addition to the best kernel of the level's own is kept if it raises the evidence."""
+        best = max((form for form in self.fits if form.kernel in AUTO_KERNELS), key=self._try)
+        best = max([replace(best, kernel=kernel) for kernel in AUTO_KERNELS], key=partial(self._try, source=best))
+        runs, width = self.subset.training.x.shape
+        # Bends and a ridge have a parameter for each input, which a few runs could fit to anything.
+        for extra, wanted in {
+            BENT: runs >= 4 * width + 8,
+            RIDGE: runs >= 4 * width + 8 > 12,
+            SEPARABLE: runs >= 8,
+        }.items():
+            if wanted and self._leads(form := replace(best, extras=(*best.extras, extra)), best, best):
+                best = form
+        # Where the noise is declared, nothing else can take up fine detail. Roughness can pass for a skew.
+        if not np.isnan(self.runs.training.noise_std).any():
+            for source in dict.fromkeys([best, best if best.parents else Form("alone")]):
+                self._leads(replace(source, extras=(*source.extras, NUGGET)), source, source)
 
-    def _try(self, form: Form, kernels: Collection[str] = AUTO_KERNELS) -> float:
-        """The best log evidence of `form` under `kernels`, each of which is fitted unless it has been."""
-        admitted = [own for kernel in kernels if self._admits(own := replace(form, kernel=kernel))]
-        for own in admitted:
-            if own not in self.fits:
-                mode = self._fitted(Link.of(self.chain, self.subset, own))
-                self.fits[own] = mode.problem, Laplace.of(mode.problem, mode.parameters)
-        return max((self.fits[own][1].log_evidence for own in admitted), default=-np.inf)
+    def _leads(self, form: Form, rival: Form, source: Form | None = None) -> bool:
+        """Try a form that makes predictions slower, and keep it only if it has more evidence than its `rival`."""
+        if not (leads := self._try(form, source) > self._try(rival)):
+            self.fits.pop(form, None)
+        return leads
 
-    def _admits(self, form: Form) -> bool:
-        plainest = form in (Form("alone", (), "matern52"), Form("linear", form.parents, "rbf"))
-        return self.shortlist is None or plainest or form.name in self.shortlist
-
-    def _fitted(self, link: Link) -> Mode[Link]:
-        """A form that differs from a fitted one only in its kernel or its warp starts where that one ended."""
-        form = link.form
-        twin = self.fits.get(replace(form, kernel=AUTO_KERNELS[0]) if form.parents else replace(form, kind="alone"))
-        if twin and form.kernel != GENTLE:
-            return _continued(link, link.converted(twin[1].mode, twin[0]))
-        return fit_links({form.name: link}, self.rng, 3, ChainPosterior.saved(self.start, self.level))[0]
+    def _try(self, form: Form, source: Form | None = None, restarts: int = 1) -> float:
+        """The log evidence of `form`, which is fitted unless it has been: from the mode of a simpler `source`."""
+        plainest = form in (Form("alone"), Form("linear", form.parents))
+        if form not in self.fits and (self.shortlist is None or plainest or form.name in self.shortlist):
+            link = Link.of(self.chain, self.subset, form)
+            before = source and self.fits[source][0]
+            mode = continued(link, before) if before else fit_link(link, self.rng, restarts, self.warm)
+            # Chance gains half a nat for each added parameter. With less, the evidence is not worth working out.
+            added = len(mode.parameters) - len(before.parameters) if before and form.extras else 0
+            if before and added and mode.log_density < before.log_density + added / 2:
+                return -np.inf
+            self.fits[form] = mode, Laplace.of(mode.problem, mode.parameters)
+        return self.fits[form][1].log_evidence if form in self.fits else -np.inf
 
     @property
     def evidence(self) -> dict[str, float]:
@@ -122,22 +150,21 @@ class ModelAverage:
         counts[weights.argmax()] = max(counts[weights.argmax()], 1)
         weights /= weights[counts > 0].sum()
         return [
-            Member(link, parameters, weight / count)
-            for (link, laplace), weight, count in zip(self.fits.values(), weights.tolist(), counts, strict=True)
-            for parameters in (laplace.draws(count, self.rng) if count != 1 else [laplace.mode])
+            Member(mode.problem, parameters, weight * repeats / count)
+            for (mode, laplace), weight, count in zip(self.fits.values(), weights.tolist(), counts, strict=True)
+            if count
+            for parameters, repeats in zip(
+                *np.unique(laplace.draws(count, self.rng) if count > 1 else [laplace.mode], axis=0, return_counts=True),
+                strict=True,
+            )
         ]
 
     def _best_on_all_runs(self, weights: Array) -> Member:
         """So many runs leave little to average over, but may overturn the choice of kernel that a subset made."""
-        leader = list(self.fits)[weights.argmax()]
-        rivals = [
-            Mode(form.name, Link.of(self.chain, self.runs, form, link.pilot), laplace.mode, laplace.log_evidence)
-            for form, (link, laplace) in self.fits.items()
-            if replace(form, kernel=leader.kernel) == leader
-        ]
-        best = polished(sorted(rivals, key=lambda mode: -mode.log_density), self.rng)[0]
+        mode, laplace = [*self.fits.values()][weights.argmax()]
+        link = mode.problem
+        shapes = AUTO_KERNELS if link.form.kernel in AUTO_KERNELS else (link.form.kernel,)
+        forms = [replace(link.form, kernel=shape) for shape in shapes]
+        rivals = [Mode(own.name, Link.of(self.chain, self.runs, own, link.pilot), laplace.mode, 0.0) for own in forms]
+        best = polished(rivals, self.rng)[0]
         return Member(best.problem.guided(best.parameters), best.parameters)
-
-
-def _continued(link: Link, start: Array) -> Mode[Link]:
-    return refined(Mode(link.form.name, link, *most_probable(link.log_likelihood, link.prior, [start], *QUICK)))

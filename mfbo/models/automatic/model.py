@@ -19,7 +19,7 @@ from mfbo.gp.posterior import Posterior
 from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training, thinned
 from mfbo.gp.wrapped import Extrapolating, Unwarped
-from mfbo.models.automatic.average import ModelAverage
+from mfbo.models.automatic.average import ModelAverage, in_units
 from mfbo.models.automatic.continuous import fit_continuous, restore_continuous
 from mfbo.models.automatic.decades import Knees
 from mfbo.models.automatic.notes import describe
@@ -104,7 +104,7 @@ class Automatic(ScalarModel):
         """By the evidence of some of the runs, under a few of the forms."""
         some = training.rows(thinned(training.levels, SEARCH_RUNS // 2, rng))
         shortlists = {
-            level: {Form(kind, (level - 1,), "rbf").name for kind in ("varying", "nonlinear")}
+            level: {"alone matern52", f"varying matern52 {level - 1}", f"nonlinear rbf {level - 1}"}
             for level in range(training.fidelities.count)
         }
 
@@ -139,7 +139,6 @@ class Automatic(ScalarModel):
             average = ModelAverage(chain, runs, rng, start, None if shortlists is None else shortlists[level])
             parents = [int(parent) for parent in np.unique(training.levels) if parent < level]
             average.explore(parents if top else parents[-NEAR:], scaling)
-            average.allow_for_roughness()
             chain.levels.append(average.members(self.draws if top else (self.draws + 1) // 2))
             evidence.append(average.evidence)
         return SparseChainPosterior(chain, scaling, evidence)
@@ -154,12 +153,9 @@ class Automatic(ScalarModel):
             chain.sparse[level] = SparseCoKriging().restore_summary(
                 LevelRuns.of(training, scaling, level).training, own
             )
-
-        def named(level: int, name: str) -> Form:
-            form = Form.named(name)
-            return form.with_rho(1.0, level, scaling) if form.kind == "additive" else form
-
-        return SparseChainPosterior.restored(chain, training, state, named)
+        return SparseChainPosterior.restored(
+            chain, training, state, lambda a, name: in_units(Form.named(name), a, scaling)
+        )
 
 
 def _unwarped(training: Training, knees: Knees, model: Callable[[Training], Posterior]) -> Posterior:

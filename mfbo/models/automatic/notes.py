@@ -12,6 +12,8 @@ from mfbo.models.chain.forms import Form
 MODELS = {
     "alone": "the target level alone",
     "warped": "the target level alone, on a logarithmic scale",
+    "similar": "the target level alone, with the kernel of {}",
+    "displaced": "co-kriging on {}, with its inputs shifted and stretched",
     "additive": "{} plus a correction",
     "linear": "co-kriging on {}",
     "varying": "co-kriging with a varying rho on {}",
@@ -37,7 +39,7 @@ def _weights(state: State, fidelities: Fidelities) -> list[tuple[str, float]]:
 
 def help_given(evidence: Sequence[dict[str, float]], cheap: int, level: int = -1) -> float:
     """The log Bayes factor by which `cheap` helps `level`: directly, or at the weakest step of a path."""
-    forms = {Form.named(name): value for name, value in evidence[level].items()}
+    forms = {Form.named(name): value for name, value in evidence[level].items() if not name.startswith("similar")}
 
     def gain(parent: int) -> float:
         """Of the best form with this parent over the best that has the same other parents."""

@@ -1,5 +1,6 @@
 """A chain whose fullest levels are sparse models, each by itself. The levels above build on them as on any."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ from mfbo.arrays import Array
 from mfbo.gp.mixture import Marginals
 from mfbo.gp.training import Training
 from mfbo.models.base import State
+from mfbo.models.chain.kernels import Ancestor
 from mfbo.models.chain.link import Sites
 from mfbo.models.chain.posterior import ChainPosterior
 from mfbo.models.chain.propagation import Propagation, kept
@@ -30,10 +32,11 @@ class SparsePropagation(Propagation):
     def size(self) -> int:
         return super().size + sum(2 * len(own.summarised.bound.inducing) for own in self.sparse.values())
 
-    def lengthscales(self, level: int) -> Array | None:
+    def ancestor(self, level: int) -> Ancestor | None:
         if (own := self.sparse.get(level)) is None:
-            return super().lengthscales(level)
-        return own.log_lengthscales
+            return super().ancestor(level)
+        lengths = own.log_lengthscales
+        return Ancestor(own.problem.covariance.latents[0], lengths, len(lengths), partial(own.mean, level=0))
 
     def noise_variance(self, level: int) -> float:
         return self.sparse[level].noise_variance(0) if level in self.sparse else super().noise_variance(level)

@@ -22,7 +22,8 @@ from mfbo.gp.priors import Prior
 from mfbo.gp.problem import LinearProblem, noise_prior
 from mfbo.gp.scaling import UNSCALED, Scaling
 from mfbo.gp.training import Training
-from mfbo.models.chain.forms import Form
+from mfbo.models.chain.forms import NUGGET, RIDGE, Form
+from mfbo.models.chain.kernels import Ancestor, Terms
 
 #: Slopes are central differences over this distance, in the parents' standard deviations.
 STEP = 0.05
@@ -45,7 +46,7 @@ class Parents(Protocol):
     def covariance(self, sites: Sites, level: int, other: Sites | None, other_level: int) -> Array:
         """(n, m), or (n,) between the two levels at each site when there is no `other`."""
 
-    def lengthscales(self, level: int) -> Array | None: ...
+    def ancestor(self, level: int) -> Ancestor | None: ...
 
     def nugget(self, level: int) -> float: ...
 
@@ -91,6 +92,7 @@ class LevelRuns:
 class Link(LinearProblem):
     """A form on some runs, as a problem in z = (x, m). Its noise has a gain if it has parents, and else may skew."""
 
+    covariance: Terms
     parents: Parents
     runs: LevelRuns
     form: Form
@@ -100,11 +102,19 @@ class Link(LinearProblem):
     @staticmethod
     def of(parents: Parents, runs: LevelRuns, form: Form, pilot: LinearPosterior | None = None) -> "Link":
         space, z = runs.training.space, _inputs(parents, runs.sites, form)
-        inherited = parents.lengthscales(form.parents[0]) if form.parents else None
         slopes = np.append(np.zeros(len(space.owners)), form.prior_rho(len(runs)))
         training = replace(runs.training, x=z, y=z @ slopes[:, None] if runs.empty else runs.training.y)
-        covariance = form.covariance(space, len(runs), inherited)
-        return Link(training, covariance, UNSCALED, slopes=slopes, parents=parents, runs=runs, form=form, pilot=pilot)
+        covariance = form.covariance(runs.training, parents.ancestor(form.parents[0]) if form.parents else None)
+        return Link(
+            training,
+            covariance=covariance,
+            scaling=UNSCALED,
+            slopes=slopes,
+            parents=parents,
+            runs=runs,
+            form=form,
+            pilot=pilot,
+        )
 
     @cached_property
     def rho(self) -> Array:
@@ -149,11 +159,28 @@ class Link(LinearProblem):
         return start
 
     def converted(self, parameters: Array, source: Self) -> Array:
-        return np.append(parameters, self.prior.centre[len(parameters) :])
+        end, added = source.covariance.slices[0].stop, self.prior.centre[: self.covariance.slices[0].stop]
+        if self.form.extras[len(source.form.extras) :] == (RIDGE,):
+            # No ridge at all is a saddle, so it starts along the runs' overall slope.
+            x = self.runs.sites.x
+            slope = np.linalg.lstsq(x - x.mean(axis=0), self.y)[0]
+            added = np.append(added[:end], slope / (np.linalg.norm(slope) + 1e-300))
+        elif self.form.extras[-1:] == (NUGGET,):
+            added = np.append(added[:end], -5.0)
+        start = np.concatenate([parameters[:end], added[end:], parameters[end:]])
+        return np.append(start, self.prior.centre[len(start) :])
 
     def guided(self, pilot: Array) -> "Link":
         """With R taken from the fit at the parameters `pilot`."""
         return replace(self, pilot=LinearPosterior(replace(self, pilot=None), pilot)) if self.form.parents else self
+
+    def shared(self, z: Array, carried_to_runs: Any, carried_variance: Any) -> tuple[Array, Array]:
+        """What its members have in common at z: the fixed terms' and then R' e's covariances with the runs
+        (terms + 1, runs, n) and variances (terms + 1, n)."""
+        terms = self.covariance
+        variances = [terms.latents[q].diagonal(np.empty(0), z) for q in terms.fixed]
+        to_runs = [*terms.fixed_terms(self.training.x, z), np.broadcast_to(carried_to_runs, (len(self), len(z)))]
+        return np.array(to_runs), np.array([*variances, np.broadcast_to(carried_variance, len(z))])
 
     def inputs(self, parents: Parents, sites: Sites) -> Array:
         return _inputs(parents, sites, self.form)
@@ -199,16 +226,23 @@ def _inputs(parents: Parents, sites: Sites, form: Form) -> Array:
     return np.column_stack([sites.x, *(parents.mean(sites, parent) for parent in form.parents)])
 
 
-def fit_links(
-    links: Mapping[str, Link], rng: np.random.Generator, restarts: int, warm: Mapping[str, Any] | None
-) -> list[Mode[Link]]:
-    """`find_modes`, as a pilot fit that gives each link its slopes, and then the mode with those slopes."""
-    return [refined(mode) for mode in find_modes(links, rng, restarts, warm, QUICK)]
+def fit_link(link: Link, rng: np.random.Generator, restarts: int, warm: Mapping[str, Any] | None) -> Mode[Link]:
+    """A pilot fit that gives the link its slopes, and then the mode with those slopes."""
+    return _refined(*find_modes({link.form.name: link}, rng, restarts, warm, QUICK))
 
 
-def refined(mode: Mode[Link]) -> Mode[Link]:
-    link = mode.problem.guided(mode.parameters)
-    if link is mode.problem or len(link) > SEARCH_RUNS:
-        return replace(mode, problem=link)
-    start = np.append(mode.parameters[:-1], 0.0)
-    return Mode(mode.kernel, link, *most_probable(link.log_likelihood, link.prior, [start], *QUICK))
+def continued(link: Link, simpler: Mode[Link]) -> Mode[Link]:
+    """As `fit_link`, from the mode of a form that lacks only its warp or last extra, or has another shape."""
+    start = link.converted(simpler.parameters, simpler.problem)
+    return _climbed(link.guided(start), start)
+
+
+def _refined(pilot: Mode[Link]) -> Mode[Link]:
+    link = pilot.problem.guided(pilot.parameters)
+    if link is pilot.problem or len(link) > SEARCH_RUNS:
+        return replace(pilot, problem=link)
+    return _climbed(link, np.append(pilot.parameters[:-1], 0.0))
+
+
+def _climbed(link: Link, start: Array) -> Mode[Link]:
+    return Mode(link.form.name, link, *most_probable(link.log_likelihood, link.prior, [start], *QUICK))

@@ -27,13 +27,28 @@ class Member:
 
     def __init__(self, link: Link, parameters: Array, weight: float = 1.0) -> None:
         self.link, self.parameters, self.weight = link, parameters, weight
-        self.posterior = LinearPosterior(link, parameters)
+        self.posterior, self._variances = LinearPosterior(link, parameters), link.covariance.variances(parameters)
         self.gain, self.warp = link.noise.gain(self.posterior.log_noise), link.noise.warp(self.posterior.log_noise)
 
-    def forecast(self, z: Array, carried_to_runs: Any, carried_variance: Any) -> Forecast:
-        (gaussian,) = self.posterior.project(z, [0], self.gain**2 * carried_to_runs)
-        variance = np.maximum(self.posterior.pointwise([gaussian])[:, 0, 0] + self.gain**2 * carried_variance, 0)
+    def forecast(self, z: Array, to_runs: Array, variances: Array) -> Forecast:
+        """From what `Link.shared` gives at z."""
+        link, terms, weights = self.link, self.link.covariance, self._variances
+        shares = np.append(weights[terms.fixed], self.gain**2)
+        cross, variance = np.tensordot(shares, to_runs, 1), shares @ variances
+        for q in terms.free:
+            latent, own = terms.latents[q], self.parameters[terms.slices[q]]
+            block = latent.matrix(own, link.training.x, z)
+            block *= weights[q]
+            cross += block
+            variance += weights[q] * latent.diagonal(own, z)
+        mean, explained, trend = self.posterior.kriging.project(cross, np.ones((1, 1)))
+        gaussian = Projection(z, np.sqrt(weights), mean + z @ link.slopes, explained, trend)
+        variance = np.maximum(variance - np.einsum("rn,rn->n", explained, explained) + trend[0] ** 2, 0)
         return Forecast(*self._unwarped(gaussian.mean, variance), gaussian, variance)
+
+    def median(self, x: Array) -> Array:
+        """Of a link without parents."""
+        return (self.warp.inverse if self.warp else np.asarray)(self.posterior.mean(x, 0))
 
     def _unwarped(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         return self.warp.moments(mean, variance) if self.warp else (mean, variance)

@@ -14,7 +14,7 @@ from mfbo.gp.user_kernels import FromGPy
 from mfbo.models.autoregressive import CoKriging
 from mfbo.models.base import ScalarModel, State
 from mfbo.models.chain.forms import Form
-from mfbo.models.chain.link import LevelRuns, Link, fit_links
+from mfbo.models.chain.link import LevelRuns, Link, fit_link
 from mfbo.models.chain.member import Member
 from mfbo.models.chain.posterior import ChainPosterior
 from mfbo.models.chain.propagation import Propagation
@@ -65,7 +65,7 @@ class ChainModel(ScalarModel):
                 Link.of(chain, LevelRuns.of(training, scaling, level), form),
                 ChainPosterior.saved(start, level),
             )
-            (mode,) = fit_links({form.name: link}, rng, self._joint.restarts, warm)
+            mode = fit_link(link, rng, self._joint.restarts, warm)
             chain.levels.append([Member(mode.problem, mode.parameters)])
         return ChainPosterior(chain, scaling)
 

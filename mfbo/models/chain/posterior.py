@@ -7,7 +7,7 @@ import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.gp.kriging import blocks
-from mfbo.gp.mixture import Marginals
+from mfbo.gp.mixture import REMEMBERED, Marginals
 from mfbo.gp.posterior import Posterior
 from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
@@ -15,7 +15,7 @@ from mfbo.models.base import State
 from mfbo.models.chain.forms import Form
 from mfbo.models.chain.link import LevelRuns, Link, Sites
 from mfbo.models.chain.member import Member
-from mfbo.models.chain.propagation import Propagation
+from mfbo.models.chain.propagation import Propagation, QuantileFunction
 
 #: Predictions are made in blocks of about this many covariances, which bounds memory.
 BLOCK = 2**21
@@ -28,9 +28,11 @@ class ChainPosterior(Posterior):
     def __init__(self, chain: Propagation, scaling: Scaling, record: Any = None) -> None:
         self.chain, self.scaling, self.record = chain, scaling, record
         self._recent: tuple[Propagation, dict[bytes, Sites]] | None = None
+        #: The level and the points of the latest moments, whose quantiles are often asked for next.
+        self._latest: tuple[tuple[int, bytes], list[QuantileFunction]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_recent": None}
+        return vars(self) | {"_recent": None, "_latest": None}
 
     @property
     def state(self) -> State:
@@ -93,9 +95,13 @@ class ChainPosterior(Posterior):
 
     def joint(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
         means, covariances, whole = [], [], [int(level) for level in levels]
+        remembered = []
         for chain, sites in self._blocks(x):
             means.append(np.array([chain.mean(sites, a) for a in whole]).T)
             covariances.append(np.array([[chain.covariance(sites, a, None, b) for a in whole] for b in whole]).T)
+            if len(whole) == 1 and len(x) <= REMEMBERED:
+                remembered.append(chain.quantile_function(sites, whole[0]))
+        self._latest = ((whole[0], x.tobytes()), remembered) if remembered else None
         offsets, scales = self.scaling.at(levels)
         return offsets + scales * np.concatenate(means), np.concatenate(covariances) * (scales[:, None] * scales)
 
@@ -107,9 +113,10 @@ class ChainPosterior(Posterior):
         return covariance * self.scaling.at([level, other_level])[1].prod()
 
     def _quantiles(self, x: Array, level: float, probabilities: Array, noisy: bool) -> Array:
-        offset, scale = self.scaling.at(level)
-        pieces = [chain.quantiles(sites, int(level), probabilities, noisy) for chain, sites in self._blocks(x)]
-        return offset + scale * np.hstack(pieces)
+        (offset, scale), latest = self.scaling.at(level), self._latest
+        afresh = (chain.quantile_function(sites, int(level)) for chain, sites in self._blocks(x))
+        pieces = latest[1] if latest and latest[0] == (level, x.tobytes()) else afresh
+        return offset + scale * np.hstack([quantiles(probabilities, noisy) for quantiles in pieces])
 
     def quantiles(self, x: Array, level: float, probabilities: Array) -> Array:
         return self._quantiles(x, level, probabilities, False)

@@ -9,6 +9,7 @@ from collections import ChainMap
 from collections.abc import Callable, MutableMapping
 from dataclasses import replace
 from functools import wraps
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
@@ -17,8 +18,12 @@ from mfbo.arrays import Array
 from mfbo.gp.mixture import Marginals
 from mfbo.gp.training import Training
 from mfbo.gp.warp import Warp
+from mfbo.models.chain.kernels import Ancestor
 from mfbo.models.chain.link import Link, Sites
 from mfbo.models.chain.member import Forecast, Member
+
+#: (probabilities, whether of a new run with its noise) -> (len(probabilities), n) quantiles.
+QuantileFunction = Callable[[Array, bool], Array]
 
 
 def kept(method: Callable) -> Callable:
@@ -55,16 +60,18 @@ class Propagation:
     def links(self, level: int) -> list[Link]:
         return list(dict.fromkeys(member.link for member in self.levels[level]))
 
-    def lengthscales(self, level: int) -> Array | None:
-        """The log lengthscales of the level that `level` descends from, if it has any."""
+    @kept
+    def ancestor(self, level: int) -> Ancestor | None:
+        """The level that `level` descends from, by its weightiest form; None if it has a kernel of the user's."""
         members = self.levels[level]
         link = max(self.links(level), key=lambda link: sum(m.weight for m in members if m.link is link))
         if link.form.parents:
-            return self.lengthscales(link.form.parents[0])
-        own = [member.parameters[link.covariance.slices[0]] for member in members if member.link is link]
-        return (
-            np.mean(own, axis=0)[: len(set(link.training.space.owners))] if isinstance(link.form.kernel, str) else None
-        )
+            return self.ancestor(link.form.parents[0])
+        if not isinstance(link.form.kernel, str):
+            return None
+        typical = Member(link, np.mean([member.parameters for member in members if member.link is link], axis=0))
+        own, inputs = typical.parameters[link.covariance.slices[0]], len(set(link.training.space.owners))
+        return Ancestor(link.covariance.latents[0], own, inputs, typical.median)
 
     def noise_variance(self, level: int) -> float:
         members = [member for member in self.levels[level] if not member.link.runs.empty]
@@ -88,13 +95,12 @@ class Propagation:
 
     @kept
     def forecasts(self, sites: Sites, level: int) -> list[Forecast]:
-        carried = {
-            link: (self.carried(link, link.runs.sites, sites), self.carried(link, sites, None))
-            for link in self.links(level)
-        }
-        return [
-            member.forecast(self.inputs(sites, member.link)[0], *carried[member.link]) for member in self.levels[level]
-        ]
+        forecasts = []
+        for link, members in groupby(self.levels[level], lambda member: member.link):
+            z = self.inputs(sites, link)[0]
+            shared = link.shared(z, self.carried(link, link.runs.sites, sites), self.carried(link, sites, None))
+            forecasts += [member.forecast(z, *shared) for member in members]
+        return forecasts
 
     def marginals(self, sites: Sites, level: int) -> Marginals:
         forecasts = self.forecasts(sites, level)
@@ -153,18 +159,22 @@ class Propagation:
                 total -= np.einsum("rn,rn->n", weights, at_runs) if other is None else weights.T @ at_runs
         return total
 
-    def quantiles(self, sites: Sites, level: int, probabilities: Array, noisy: bool) -> Array:
-        """Of the level, or if `noisy`, of a new run of it."""
+    def quantile_function(self, sites: Sites, level: int) -> QuantileFunction:
+        """It holds a few numbers for each site and member, and no more."""
         marginals, members = self.marginals(sites, level), self.levels[level]
-        if not any(member.warp for member in members):
-            noise = [[m.posterior.noise_variance(0)] for m in members] if members else self.noise_variance(level)
-            return replace(marginals, variances=marginals.variances + noisy * np.array(noise)).quantiles(probabilities)
-        gaussians = [
-            (own.gaussian.mean, own.gaussian_variance + noisy * member.posterior.noise_variance(0))
-            for member, own in zip(members, self.forecasts(sites, level), strict=True)
-        ]
-        warp = Warp.stacked([member.warp or Warp() for member in members])
-        return Marginals(marginals.weights, *np.swapaxes(gaussians, 0, 1)).quantiles(probabilities, warp)
+        noise, warp = (
+            np.array([[member.posterior.noise_variance(0)] for member in members] or self.noise_variance(level)),
+            None,
+        )
+        if any(member.warp for member in members):
+            gaussians = [(own.gaussian.mean, own.gaussian_variance) for own in self.forecasts(sites, level)]
+            marginals = Marginals(marginals.weights, *np.swapaxes(gaussians, 0, 1))
+            warp = Warp.stacked([member.warp or Warp() for member in members])
+
+        def quantiles(probabilities: Array, noisy: bool) -> Array:
+            return replace(marginals, variances=marginals.variances + noisy * noise).quantiles(probabilities, warp)
+
+        return quantiles
 
     def sample(self, sites: Sites, level: int, count: int, rng: np.random.Generator) -> Array:
         """(count, n) joint draws, each from one member."""

@@ -16,15 +16,19 @@ NORMS = (1 - (2 * DEGREES**2) / (4 * DEGREES**2 - 1)) ** -0.5
 
 
 def terms(x: Array) -> Array:
-    """(degrees x features, n): Chebyshev polynomials of the features x, held level outside their range."""
+    """(degrees x features, n): Chebyshev polynomials of the features x, continued straight outside their range."""
     return _terms(x.astype(float, copy=False).tobytes(), x.shape)
 
 
 # One prediction asks several times for the same runs and the same candidates.
 @lru_cache(maxsize=4)
 def _terms(content: bytes, shape: tuple[int, int]) -> Array:
-    centred = np.clip(2 * np.frombuffer(content).reshape(shape) - 1, -1, 1)
-    return (chebvander(centred, len(DEGREES))[..., 1:] * NORMS).T.reshape(len(DEGREES) * shape[1], shape[0])
+    centred = 2 * np.frombuffer(content).reshape(shape) - 1
+    inside = np.clip(centred, -1, 1)
+    values = chebvander(inside, len(DEGREES))[..., 1:]
+    if (beyond := np.abs(centred - inside)).any():
+        values += beyond[..., None] * values * DEGREES**2
+    return (values * NORMS).T.reshape(len(DEGREES) * shape[1], shape[0])
 
 
 def shares(log_lengthscales: Array, log_decay: Array) -> Array:
