@@ -40,6 +40,17 @@ def served(keys: Iterable[str | Formula], names: tuple[str, ...], space: Space, 
     return tuple(dict.fromkeys(reads))
 
 
+def past_the_tails(points: Array, farthest: float) -> Array:
+    """A design in normal coordinates, with each input's extremes moved out to `farthest`, if it has runs to spare.
+
+    A model vouches for nothing beyond the range of its runs.
+    """
+    points, columns = points.copy(), range(points.shape[1])
+    if len(points) > 2 * len(columns) + 2:
+        points[points.argmin(axis=0), columns], points[points.argmax(axis=0), columns] = -farthest, farthest
+    return points
+
+
 class Wanted(Protocol[Term]):
     def bind(self, names: tuple[str, ...], space: Space) -> tuple[tuple[str, ...], list[Term]]:
         """The outputs to model, of a simulator that has returned `names`, and the limits or criteria on them."""

@@ -6,6 +6,7 @@ from scipy.stats import qmc
 from mfbo.arrays import Array
 from mfbo.space.copula import Copula
 from mfbo.space.region import Region
+from mfbo.tasks.uncertain import past_the_tails
 
 #: The distance from the median inputs, in standard deviations, of a failure whose probability is about 1e-3.
 REACH = 3.0
@@ -19,14 +20,12 @@ class WidenedRegion(Region):
 
     def __init__(self, copula: Copula) -> None:
         super().__init__(copula.space)
-        self.copula = copula
-
-    def _values(self, unit: Array) -> Array:
-        return self.copula.values((2 * unit - 1) * np.sqrt(3 * (1 + REACH**2 / self.copula.dim)))
+        self.copula, self._half_width = copula, np.sqrt(3 * (1 + REACH**2 / copula.dim))
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
-        return self._values(rng.random((count, self.copula.dim)))
+        return self.copula.values(self._half_width * rng.uniform(-1, 1, (count, self.copula.dim)))
 
     def design(self, count: int, rng: np.random.Generator) -> Array:
         cubes = [qmc.LatinHypercube(self.copula.dim, seed=rng).random(count) for _ in range(8)]
-        return self._values(min(cubes, key=qmc.discrepancy))
+        points = self._half_width * (2 * min(cubes, key=qmc.discrepancy) - 1)
+        return self.copula.values(past_the_tails(points, REACH + 1))

@@ -9,6 +9,7 @@ from mfbo.arrays import Array
 from mfbo.space import Distribution, Fixed, Space
 from mfbo.space.copula import Copula, Correlations
 from mfbo.space.region import Region
+from mfbo.tasks.uncertain import past_the_tails
 
 
 class SplitRegion(Region):
@@ -71,8 +72,4 @@ class SplitRegion(Region):
     def design(self, count: int, rng: np.random.Generator) -> Array:
         dim = self.copula.dim
         points = self._half_width * (2 * qmc.LatinHypercube(dim, seed=rng).random(count) - 1)
-        # A model vouches for nothing beyond its runs, so each input is taken past the tail that matters, both ways.
-        if count > 2 * dim + 2:
-            points[points.argmin(axis=0), range(dim)] = -self._farthest
-            points[points.argmax(axis=0), range(dim)] = self._farthest
-        return self._spread(self.designs.design(count, rng), points)
+        return self._spread(self.designs.design(count, rng), past_the_tails(points, self._farthest))

@@ -155,6 +155,22 @@ def test_a_stochastic_simulator_fails_by_its_own_scatter_too():
     assert result.importance == pytest.approx({"a": 0.64, "(scatter)": 0.36}, abs=0.2)
 
 
+@pytest.mark.parametrize("keyword", ["data", "store"])
+def test_a_fixed_design_learns_from_the_runs_of_other_designs(tmp_path, keyword):
+    def beam(x):
+        return {"stress": x["load"] / x["depth"]}
+
+    path, space, safe = tmp_path / "beam.db", {"depth": (2, 4), "load": stats.norm(10, 1)}, {"stress": (None, 5)}
+    mfbo.minimize(beam, space, objective="depth", constraints=safe, chance=0.999, budget=12, store=path, **QUICK)
+    budget = 1 if keyword == "data" else 13
+    result = mfbo.reliability(beam, space | {"depth": 2.6}, constraints=safe, budget=budget, **{keyword: path}, **QUICK)
+    assert_finds(result, stats.norm.sf(3))
+    assert result.design_point == pytest.approx({"depth": 2.6, "load": 13}, abs=0.05)
+    assert result.history.depth.iloc[-1] == 2.6 and result.importance == {"load": 1}
+    if keyword == "store":
+        assert_finds(mfbo.load(path), stats.norm.sf(3))
+
+
 def test_the_description_makes_the_task_again():
     described = tasks.Reliability({"a - b": (0, None)}, 0.1, {("load", "span"): 0.5}).describe()
     keywords = json.loads(json.dumps(described))
