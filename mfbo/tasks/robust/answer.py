@@ -1,6 +1,6 @@
 """The design to recommend, judged by the emulator that the user gets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -93,7 +93,9 @@ def distances(surrogate: RobustSurrogate, designs: Array) -> Array:
 
 def _backed_off(surrogate: RobustSurrogate, statistics: list[RiskMeasure], scales: Array, start: Array) -> Assessment:
     """Polish `start` on a part of the scenarios, keeping from each limit by what the whole shows to be needed."""
-    search = DesignSearch([own.first(len(own.weights) // 4) for own in statistics], scales)
+    # The model that chose the runs is the sharper guide to the objective, and the emulator the safer judge of a limit.
+    guides = [replace(statistics[0], fit=surrogate.fit), *statistics[1:]]
+    search = DesignSearch([own.first(len(own.weights) // 4) for own in guides], scales)
     first = latest = assess(surrogate, statistics, start)
     radius = SUPPORT - distances(surrogate, start[None])[0]
     for attempt in range(1, ATTEMPTS + 1 if surrogate.study.region_known else 0):
