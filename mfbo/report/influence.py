@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy.stats import qmc
 
+from mfbo import models
 from mfbo.arrays import Array
 from mfbo.emulator import Emulator
 from mfbo.estimators.sensitivity import partial_variances, swapped
@@ -27,7 +29,7 @@ MOST_OUTPUTS, MOST_INPUTS = 3, 6
 #: The most predictions that go into one output's indices.
 PREDICTIONS = 20_000
 #: Of the chains' runs, the emulator that is drawn has this many.
-DRAWN_RUNS = 200
+DRAWN_RUNS = 150
 
 
 def influence_blocks(result: Result) -> Iterator[Block]:
@@ -71,7 +73,8 @@ def _emulator(result: Result) -> Emulator:
     if samples <= MOST_RUNS or isinstance(result, IntegrationResult):
         return result.emulator
     at_target = [e for e in study.everything if e.request.level == study.fidelities.target and e.ok.any()]
-    return thinned_emulator(study, output_names(at_target)[:MOST_OUTPUTS], DRAWN_RUNS)
+    quick = replace(study, model=study.model or models.CoKriging("matern52", restarts=1))
+    return thinned_emulator(quick, output_names(at_target)[:MOST_OUTPUTS], DRAWN_RUNS)
 
 
 def _indices(result: Result, emulator: Emulator, output: str) -> pd.DataFrame:
