@@ -12,7 +12,7 @@ import pandas as pd
 
 from mfbo import checks
 from mfbo.api.load import load
-from mfbo.cli.files import locate, store_of
+from mfbo.cli.files import locate, store_of, target_file
 from mfbo.cli.inputs import read_fidelity
 from mfbo.cli.study_file import StudyFile
 from mfbo.data import cells, columns
@@ -23,19 +23,11 @@ from mfbo.records import output_names
 from mfbo.report.spreadsheet import write_table
 from mfbo.report.statistics import statistics_of
 from mfbo.space import Categorical, Pool, Space
-from mfbo.store.database import refuse_store
 from mfbo.tasks.integrate import IntegrationResult
 from mfbo.tasks.optimize import OptimizationResult
 from mfbo.tasks.result import Result, emulator_of
 
 log = logging.getLogger(__name__)
-
-
-def target_file(name: str | Path, study: Path) -> Path:
-    target = refuse_store(name)
-    if target.exists() and target.samefile(study):
-        raise ValueError(f"--output {name} is the study's own file. Give another name.")
-    return target
 
 
 def stored_result(path: Path) -> Result:

@@ -6,7 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from mfbo.store.database import as_path, is_database
+from mfbo.store.database import as_path, is_database, refuse_store
 
 STUDY = "study.toml"
 MOST_BYTES = 2**22
@@ -58,3 +58,10 @@ def init(options: Namespace) -> None:
     for name, target in targets.items():
         target.write_bytes(files("mfbo.cli.template").joinpath(name).read_bytes())
     print(f"Wrote {study} and {targets['solver.py']}. Try: mfbo run {study}")
+
+
+def target_file(name: str | Path, study: Path) -> Path:
+    target = refuse_store(name)
+    if target.exists() and target.samefile(study):
+        raise ValueError(f"--output {name} is the study's own file. Give another name.")
+    return target

@@ -4,8 +4,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from mfbo.cli.answers import save, stored_result, target_file
-from mfbo.cli.files import locate, store_of
+from mfbo.cli.files import locate, store_of, target_file
 from mfbo.loop.stored import read_store
 
 
@@ -13,6 +12,8 @@ def export(options: Namespace) -> None:
     from mfbo.report.spreadsheet import write_csv
 
     if Path(options.output or "").suffix.lower() in (".mfbo", ".onnx"):
+        from mfbo.cli.answers import save  # It loads GPy.
+
         return save(options)
     stored = read_store(store_of(path := locate(options.study)))
     if options.output is None:
@@ -26,6 +27,7 @@ def report(options: Namespace) -> None:
     import matplotlib
 
     matplotlib.use("Agg")
+    from mfbo.cli.answers import stored_result
     from mfbo.report import write_report
 
     store = store_of(path := locate(options.study))

@@ -2,34 +2,27 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy.stats import qmc
 
-from mfbo import models
 from mfbo.arrays import Array
 from mfbo.emulator import Emulator
 from mfbo.estimators.sensitivity import partial_variances, swapped
 from mfbo.plots.progress import zoom
-from mfbo.records import output_names
 from mfbo.report import figures
 from mfbo.report.blocks import Block, Grid, Paragraph
 from mfbo.space import Pool
 from mfbo.tasks.calibrate import CalibrationResult
-from mfbo.tasks.chosen_level import is_sample
 from mfbo.tasks.integrate import IntegrationResult
 from mfbo.tasks.optimize import OptimizationResult
 from mfbo.tasks.result import Result
-from mfbo.tasks.thinning import MOST_RUNS, thinned_emulator
 
 #: The most outputs and inputs that are drawn.
 MOST_OUTPUTS, MOST_INPUTS = 3, 6
 #: The most predictions that go into one output's indices.
 PREDICTIONS = 20_000
-#: Of the chains' runs, the emulator that is drawn has this many.
-DRAWN_RUNS = 150
 
 
 def influence_blocks(result: Result) -> Iterator[Block]:
@@ -38,7 +31,10 @@ def influence_blocks(result: Result) -> Iterator[Block]:
     if at_target < 2 or not study.space.free.any():
         yield Paragraph("It takes two successful runs at the target, and an input that varies, to say.")
         return
-    emulator, best = _emulator(result), result.x if isinstance(result, OptimizationResult) else None
+    if isinstance(result, CalibrationResult) and result.method == "mlda":
+        yield Paragraph("The chains' runs crowd into the posterior, so they do not show this over the whole prior.")
+        return
+    emulator, best = result.emulator, result.x if isinstance(result, OptimizationResult) else None
     through = best[len(best) // 2] if isinstance(best, list) else best
     # Runs follow a posterior, and a pool's columns do not vary apart, so neither has shares of variance.
     ranked = (
@@ -64,17 +60,6 @@ def influence_blocks(result: Result) -> Iterator[Block]:
         axes = np.ravel(emulator.plot(through, name, inputs[:MOST_INPUTS]))
         zoom(axes[0].set_ylim, emulator.runs.outputs[:, emulator.outputs.index(name)])
         yield figures.picture(axes, f"{name} along each input")
-
-
-def _emulator(result: Result) -> Emulator:
-    """The result's own, unless chains have made far more runs than the pictures need."""
-    study = result.study
-    samples = sum(len(evaluation.ok) for evaluation in study.everything if is_sample(evaluation.request))
-    if samples <= MOST_RUNS or isinstance(result, IntegrationResult):
-        return result.emulator
-    at_target = [e for e in study.everything if e.request.level == study.fidelities.target and e.ok.any()]
-    quick = replace(study, model=study.model or models.CoKriging("matern52", restarts=1))
-    return thinned_emulator(quick, output_names(at_target)[:MOST_OUTPUTS], DRAWN_RUNS)
 
 
 def _indices(result: Result, emulator: Emulator, output: str) -> pd.DataFrame:
