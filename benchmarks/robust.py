@@ -7,7 +7,10 @@ import numpy as np
 from scipy import stats
 
 import mfbo
+from benchmarks.markdown import markdown_table
 
+#: Lower seeds were used in development.
+FIRST_SEED = 100
 LIMITS = dict.fromkeys(("g1", "g2", "g3"), (0, None))
 
 
@@ -18,6 +21,16 @@ def two_wells(x, fidelity):
     deep = 1.6 * np.exp(-((a - 0.75) ** 2 + (b - 0.3) ** 2) / 0.012)
     wide = (1 - 0.2 * rough) * np.exp(-((a - 0.3) ** 2 + (b - 0.65) ** 2) / 0.12)
     return {"loss": 0.15 * rough * b - deep - wide}
+
+
+def three_wells(x, fidelity):
+    """Two narrow ones distract from a long trough."""
+    rough = 1 - fidelity
+    a, b = x["a"] + x["da"], x["b"] + x["db"] - 0.03 * rough
+    first = 1.5 * np.exp(-((a - 0.2) ** 2 + (b - 0.25) ** 2) / 0.008)
+    second = 1.3 * np.exp(-((a - 0.8) ** 2 + (b - 0.2) ** 2) / 0.01)
+    trough = (1 - 0.15 * rough) * np.exp(-((a - 0.6) ** 2) / 0.15 - (b - 0.75) ** 2 / 0.06)
+    return {"loss": 0.1 * rough * a - first - second - trough}
 
 
 def youn_choi(x, fidelity):
@@ -35,6 +48,7 @@ def youn_choi(x, fidelity):
 PROBLEMS = {
     "wells, mean": (two_wells, (0, 1), 0.08, {"budget": 25}, -0.8936),
     "wells, 0.9 quantile": (two_wells, (0, 1), 0.08, {"budget": 25, "quantile": 0.9}, -0.7674),
+    "three wells, mean": (three_wells, (0, 1), 0.06, {"budget": 20}, -0.9130),
     "three limits": (youn_choi, (1, 9), 0.3, {"budget": 20, "constraints": LIMITS, "chance": 0.99865}, 6.784),
 }
 
@@ -58,7 +72,9 @@ def trial(name, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=20)
-    seeds = range(parser.parse_args().seeds)
-    for name in PROBLEMS:
-        found, held, seconds = np.mean([trial(name, seed) for seed in seeds], axis=0)
-        print(f"{name}: found {found:.0%}, interval held {held:.0%}, {seconds:.1f} s a study", flush=True)
+    seeds, rows = range(FIRST_SEED, FIRST_SEED + parser.parse_args().seeds), []
+    for name, (*_, keywords, _) in PROBLEMS.items():
+        found, held, seconds = np.sum([trial(name, seed) for seed in seeds], axis=0)
+        counts = (f"{count:.0f} of {len(seeds)}" for count in (found, held))
+        rows.append([name, keywords["budget"], *counts, f"{seconds / len(seeds):.1f}"])
+    print(markdown_table(["Design", "Budget", "Found", "Intervals held", "CPU seconds a study"], rows))

@@ -102,6 +102,15 @@ def total(x: Array, logarithmic: bool = False) -> Array:
     return count + 0.6 * np.sqrt(count) - (count * np.exp(np.log(x).mean(axis=1)) if logarithmic else x.sum(axis=1))
 
 
+def four_branch(x: Array, rough: bool = False) -> Array:
+    """Waarts's (2000) series system. The cheap level is displaced, scaled and rippled."""
+    first, second = (x + rough * np.array([0.25, -0.1])).T
+    along, across = np.abs(first + second) / np.sqrt(2), np.abs(first - second)
+    least = np.minimum(3 + across**2 / 10 - along, (6.4 if rough else 6) / np.sqrt(2) - across)
+    return 0.9 * least + 0.15 * np.sin(x[:, 0]) if rough else least
+
+
+FOUR_BRANCH = Problem([stats.norm()] * 2, four_branch, lambda x: four_branch(x, True), 130)
 MASSES = [(1.5, 0.1), (0.01, 0.1), (1, 0.2), (0.01, 0.2), (0.05, 0.4), (0.02, 0.5), (15, 0.1), (100, 0.1)]
 TUBE = [
     *(stats.norm(5, 0.1), stats.norm(42, 0.5), stats.uniform(119.75, 0.5), stats.uniform(59.75, 0.5)),
@@ -111,9 +120,9 @@ TRUSS = [*(lognormal(mean, 0.1) for mean in (2.1e11, 2.1e11, 2e-3, 1e-3)), *[gum
 COLUMN = [stats.norm(500, 100), stats.norm(2000, 400), lognormal(5, 0.1)]
 PROBLEMS = {
     # The source gives the correlation as Pearson's 0.5.
-    "column": Problem(COLUMN, column, lambda x: column(x, False), 15, {("x0", "x1"): 6 / np.pi * np.arcsin(0.25)}),
-    "two_masses": Problem([lognormal(*pair) for pair in MASSES], two_masses, lambda x: two_masses(x, False), 70),
-    "tube": Problem(TUBE, tube, lambda x: tube(x, False), 25),
-    "truss": Problem(TRUSS, truss, lambda x: truss(x, False), 30),
-    "total": Problem([lognormal(1, 0.2)] * 20, total, lambda x: total(x, True), 40),
+    "column": Problem(COLUMN, column, lambda x: column(x, False), 6.5, {("x0", "x1"): 6 / np.pi * np.arcsin(0.25)}),
+    "two_masses": Problem([lognormal(*pair) for pair in MASSES], two_masses, lambda x: two_masses(x, False), 40),
+    "tube": Problem(TUBE, tube, lambda x: tube(x, False), 8),
+    "truss": Problem(TRUSS, truss, lambda x: truss(x, False), 21),
+    "total": Problem([lognormal(1, 0.2)] * 20, total, lambda x: total(x, True), 35),
 }
