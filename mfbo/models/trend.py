@@ -122,7 +122,7 @@ class TrendCoKriging(CoKriging):
     def __repr__(self) -> str:
         return "TrendCoKriging()"
 
-    def latent(self, kernel: str, position: int, training: Training) -> Trended:  # type: ignore[override]
+    def latent(self, kernel: str, position: int, training: Training) -> Trended:
         variables = [training.space.variables[owner] for owner in training.space.owners]
         uncertain, chosen = ([isinstance(own, kind) for own in variables] for kind in (Distribution, Real))
         plain = super().latent(kernel, position, training)

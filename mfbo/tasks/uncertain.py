@@ -12,7 +12,6 @@ from mfbo.arrays import Array
 from mfbo.formulas import BoundFormula, Formula, MissingOutput, TextFormula, is_expression
 from mfbo.gp.training import Training
 from mfbo.models import Fit, Model
-from mfbo.models.trend import TrendCoKriging
 from mfbo.records import SINGLE_OUTPUT, output_names
 from mfbo.space import Space
 from mfbo.space.region import Region
@@ -94,6 +93,8 @@ class UncertainSurrogate(Surrogate, Generic[Term]):
 
     @property
     def usual_model(self) -> Model:
+        from mfbo.models.trend import TrendCoKriging  # It loads GPy.
+
         return TrendCoKriging()
 
 

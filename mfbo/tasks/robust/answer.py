@@ -73,7 +73,9 @@ def recommend(surrogate: RobustSurrogate) -> Assessment | None:
     supported = ranked[(distances(surrogate, ranked) <= SUPPORT / 2) & study.region_known]
     starts = np.vstack([supported[:1], tried])
     starts = starts[~surrogate.breaks_down(list(steering.statistics), starts)]
-    table, margins = steering.table(starts) if len(starts) else np.empty((len(steering.scales), 0)), 0.0
+    if not len(starts):
+        return None
+    table, margins = steering.table(starts), np.zeros((len(steering.scales), 1))
     for attempt in range(min(3 if study.region_known else 8, len(starts))):
         row = steering.merit(table + margins).argmin()
         start, starts, table = starts[row], np.delete(starts, row, axis=0), np.delete(table, row, axis=1)
