@@ -46,7 +46,7 @@ def repeat_test(study: Study, runs: RunTable, level: float, repeatable: bool = F
     taken = np.vstack([runs.values[rows], *(r.values for r in study.pending if r.level == level and not repeatable)])
     if isinstance(study.space, Pool):
         return lambda values: np.isin(values[:, -1], taken[:, -1])
-    tree = KDTree(_places(study.space, taken))
+    tree = KDTree(_places(study.space, taken), balanced_tree=False, compact_nodes=False)
     return lambda values: np.isfinite(tree.query(_places(study.space, values), distance_upper_bound=SAME)[0])
 
 
@@ -81,12 +81,22 @@ def shows_noise(study: Study, runs: RunTable, level: float) -> bool | None:
 
 def _repeated(space: Space, values: Array) -> tuple[Array, Array]:
     """Pairs of rows at one point, or at a point and its twin. Other close runs may lie either side of a jump."""
-    places = _places(space, values)
+    suspects = _close_along_a_line(space, values)
+    places = _places(space, values := values[suspects])
     sought = np.vstack([places, _places(space, _nudged(space, values))])
     distances, nearest = KDTree(places).query(sought, k=2, distance_upper_bound=SAME)
     rows = np.broadcast_to(np.arange(len(sought))[:, None] % max(len(values), 1), nearest.shape)
     paired = np.isfinite(distances) & (nearest != rows)
-    return rows[paired], nearest[paired]
+    return suspects[rows[paired]], suspects[nearest[paired]]
+
+
+def _close_along_a_line(space: Space, values: Array) -> Array:
+    """The rows that have another within a nudge along one oblique line. Sorting finds them far sooner than a tree."""
+    unit = values if isinstance(space, Pool) else np.nan_to_num(space.to_unit(values))
+    along = unit @ np.sqrt(np.arange(2, unit.shape[1] + 2)) / np.sqrt(unit.shape[1] + 1)
+    order = np.argsort(along)
+    close = np.diff(along[order]) <= 2 * NUDGE * np.sqrt(space.dim)
+    return np.union1d(order[:-1][close], order[1:][close])
 
 
 def twin(region: Region, values: Array) -> Array:
