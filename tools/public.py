@@ -44,6 +44,10 @@ class PublicName:
     is_member: bool = False
 
     @property
+    def name(self) -> str:
+        return self.path.rpartition(".")[2]
+
+    @property
     def doc(self) -> str:
         """Its docstring. An overriding method may rely on the one that it overrides, as editors do."""
         if inspect.isclass(self.target):

@@ -11,26 +11,39 @@ from sphinx.application import Sphinx
 from sphinx.environment import BuildEnvironment
 from sphinx.transforms import SphinxTransform
 
+from mfbo.models import Model, ScalarModel
+from mfbo.space import Space
 from tools import public
+from tools.public import PublicName
 from tools.site import aliases
 
 #: A name, alone or as it is called.
 MENTION = re.compile(r"([\w.]+)(\(.*\))?", re.DOTALL)
 #: Without `mfbo.` or brackets these are more often an input, a method or an attribute.
 AMBIGUOUS = ("load", "fit")
+INTERFACES = (ScalarModel, Model, Space)
+
+
+def interface(cls: type) -> type | None:
+    """The base class whose page has the members that this one only inherits or implements."""
+    return next((base for base in INTERFACES if issubclass(cls, base) and cls not in INTERFACES), None)
+
+
+def listed_members(name: PublicName) -> list[str]:
+    """The attributes, properties and methods that have an entry on a class's page."""
+    own = [*public.described_attributes(name.target), *(member.name for member in public.members(name))]
+    base = interface(name.target)
+    return [member for member in own if not (base and hasattr(base, member))]
 
 
 @cache
 def entries() -> frozenset[str]:
     """The full name of everything in the reference."""
-    classes = [name for name in public.exported() if inspect.isclass(name.target)]
-    return frozenset(
-        [
-            *(name.path for name in public.everything()),
-            *(f"{name.path}.{attribute}" for name in classes for attribute in public.described_attributes(name.target)),
-            *aliases.used(),
-        ]
-    )
+    found = {name.path for name in public.exported()} | aliases.used().keys()
+    for name in public.exported():
+        if inspect.isclass(name.target):
+            found |= {f"{name.path}.{member}" for member in listed_members(name)}
+    return frozenset(found)
 
 
 @cache

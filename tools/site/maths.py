@@ -1,5 +1,7 @@
 """Equations become MathML as the site is built, so a mistake in one is a warning, and reading needs no network."""
 
+import re
+
 from docutils import nodes
 from math_core import LatexError, LatexToMathML
 from sphinx.util import logging
@@ -7,11 +9,13 @@ from sphinx.writers.html5 import HTML5Translator
 
 log = logging.getLogger(__name__)
 CONVERTER = LatexToMathML(allow_unreliable_rendering=True, fancy_error=False)
+#: A prime's glyph is raised already, and Chromium shrinks it to a speck if it is also set as a superscript.
+PRIME = re.compile(r"'(?!s\b)")
 
 
 def _mathml(latex: str, node: nodes.Element, block: bool) -> str:
     try:
-        return CONVERTER.convert_with_local_state(latex, displaystyle=block)
+        return CONVERTER.convert_with_local_state(PRIME.sub(r"\\text{′}", latex), displaystyle=block)
     except LatexError as error:
         log.warning("The equation %r cannot be set: %s", latex, error, location=node)
         return ""

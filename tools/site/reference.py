@@ -93,19 +93,21 @@ def _page(name: PublicName) -> Iterator[str]:
 
 
 def _members(name: PublicName) -> Iterator[str]:
-    members, kinds = public.members(name), public.annotations(name.target)
-    attributes = {
-        key: _attribute(key, kinds.get(key) or stated, text)
-        for key, (stated, text) in public.described_attributes(name.target).items()
-    }
-    for member in members:
+    kinds, attributes, methods = public.annotations(name.target), {}, {}
+    for key, (stated, text) in public.described_attributes(name.target).items():
+        attributes[key] = _attribute(key, kinds.get(key) or stated, text)
+    for member in public.members(name):
         if member.is_property:
-            key = member.path.rpartition(".")[2]
-            attributes[key] = _attribute(key, public.annotations(member.target).get("return", ""), member.doc)
-    methods = [f"   .. automethod:: {member.path.rpartition('.')[2]}\n" for member in members if not member.is_property]
-    for heading, entries in {"Attributes": attributes.values(), "Methods": methods}.items():
-        if entries:
-            yield from [f"   .. rubric:: {heading}\n", *entries]
+            kind = public.annotations(member.target).get("return", "")
+            attributes[member.name] = _attribute(member.name, kind, member.doc)
+        else:
+            methods[member.name] = f"   .. automethod:: {member.name}\n"
+    listed = links.listed_members(name)
+    for heading, entries in {"Attributes": attributes, "Methods": methods}.items():
+        if shown := [entry for key, entry in entries.items() if key in listed]:
+            yield from [f"   .. rubric:: {heading}\n", *shown]
+    if base := links.interface(name.target):
+        yield f"   It has the members of `{base.__name__}`.\n"
 
 
 def _attribute(name: str, kind: str, text: str) -> str:
