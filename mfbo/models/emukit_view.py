@@ -46,6 +46,18 @@ class PosteriorView(
         return np.array([self.posterior.noise_variance(level) for level in levels])[positions, None]
 
     def predict_noiseless(self, X: Array) -> tuple[Array, Array]:
+        """Predict the function itself, without observation noise.
+
+        Parameters
+        ----------
+        X
+            A row for each of n points, in emukit's layout.
+
+        Returns
+        -------
+        mean, variance : Array
+            Each of shape (n, 1).
+        """
         features, levels = self._locate(X)
         moments = np.empty((2, len(features)))
         for level in np.unique(levels):
@@ -54,10 +66,34 @@ class PosteriorView(
         return moments[0][:, None], np.maximum(moments[1], 1e-200)[:, None]
 
     def predict(self, X: Array) -> tuple[Array, Array]:
+        """Predict new runs, with their observation noise.
+
+        Parameters
+        ----------
+        X
+            A row for each of n points, in emukit's layout.
+
+        Returns
+        -------
+        mean, variance : Array
+            Each of shape (n, 1).
+        """
         mean, variance = self.predict_noiseless(X)
         return mean, variance + self._noise(X)
 
     def get_covariance_between_points(self, X1: Array, X2: Array) -> Array:
+        """Find the posterior covariance of two sets of points, without noise.
+
+        Parameters
+        ----------
+        X1, X2
+            A row for each of n and of m points.
+
+        Returns
+        -------
+        Array
+            Shape (n, m).
+        """
         (left, left_levels), (right, right_levels) = self._locate(X1), self._locate(X2)
         covariance = np.empty((len(left), len(right)))
         for a in np.unique(left_levels):
@@ -67,6 +103,20 @@ class PosteriorView(
         return covariance
 
     def predict_covariance(self, X: Array, with_noise: bool = True) -> Array:
+        """Find the posterior covariance among points.
+
+        Parameters
+        ----------
+        X
+            A row for each of n points, in emukit's layout.
+        with_noise
+            Whether the diagonal includes observation noise.
+
+        Returns
+        -------
+        Array
+            Shape (n, n).
+        """
         covariance = self.get_covariance_between_points(X, X)
         # Rounding must not leave it indefinite, since emukit factorises it.
         variances = np.maximum(covariance.diagonal(), 1e-200) * (1 + 1e-9)
@@ -75,10 +125,35 @@ class PosteriorView(
         return covariance
 
     def predict_with_full_covariance(self, X: Array) -> tuple[Array, Array]:
+        """Predict new runs jointly, with their observation noise.
+
+        Parameters
+        ----------
+        X
+            A row for each of n points, in emukit's layout.
+
+        Returns
+        -------
+        mean, covariance : Array
+            Of shapes (n, 1) and (n, n).
+        """
         return self.predict_noiseless(X)[0], self.predict_covariance(X)
 
     def calculate_variance_reduction(self, x_train_new: Array, x_test: Array) -> Array:
-        """(n, m): how far the variance at each test point falls after a run at each new point, taken alone."""
+        """Find how far one more run would lower the variance elsewhere.
+
+        Parameters
+        ----------
+        x_train_new
+            A row for each of n candidate runs, each of which is taken alone.
+        x_test
+            A row for each of m points.
+
+        Returns
+        -------
+        Array
+            Shape (n, m).
+        """
         return self.get_covariance_between_points(x_train_new, x_test) ** 2 / self.predict(x_train_new)[1]
 
     def _stencil(self, X: Array) -> tuple[Array, Array]:
@@ -88,13 +163,36 @@ class PosteriorView(
         return moved.reshape(-1, len(steps)), np.divide(0.5, steps, out=np.zeros(len(steps)), where=steps > 0)
 
     def get_prediction_gradients(self, X: Array) -> tuple[Array, Array]:
+        """Differentiate the mean and the variance, by central differences.
+
+        Parameters
+        ----------
+        X
+            A row for each of n points, in emukit's layout.
+
+        Returns
+        -------
+        mean, variance : Array
+            Their gradients, each of the shape of X.
+        """
         moved, weights = self._stencil(X)
         moments = np.reshape(self.predict_noiseless(moved), (2, 2, len(X), -1))
         mean, variance = (moments[:, 0] - moments[:, 1]) * weights
         return mean, variance
 
     def get_joint_prediction_gradients(self, X: Array) -> tuple[Array, Array]:
-        """Of the means (n, n, columns) and the covariance (n, n, n, columns), by the last point and column indexed."""
+        """Differentiate the joint prediction, by central differences.
+
+        Parameters
+        ----------
+        X
+            A row for each of n points, in emukit's layout.
+
+        Returns
+        -------
+        mean, covariance : Array
+            Of shapes (n, n, columns) and (n, n, n, columns). The last two axes are the point and the column that move.
+        """
         (moved, weights), identity = self._stencil(X), np.eye(len(X))
         up, down = self.get_covariance_between_points(moved, X).reshape(2, len(X), -1, len(X))
         one_sided = np.einsum("ik,kdj,d->ijkd", identity, up - down, weights)

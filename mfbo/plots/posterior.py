@@ -70,5 +70,6 @@ def predictions(names: Sequence[str], observed: Array, mean: Array, low: Array, 
     ax.plot(places, observed, ".", color=COLOURS[0], label="measured")
     ticks = places[:: (len(names) - 1) // 20 + 1]
     ax.set_xticks(ticks, [plain(names[place]) for place in ticks], rotation=90 if len(ticks) > 6 else 0)
-    ax.legend()
+    # The intervals may fill the axes.
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize="small")
     return ax

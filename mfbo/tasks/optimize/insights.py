@@ -123,7 +123,7 @@ class Insights:
                 "bound": f"the {side} bound of {name}, {limit:g}",
                 "constraint": f"the {side} limit on {name}, {limit:g}",
             }
-            effect = "better runs break it" if np.isnan(gain) else f"easing it gains about {gain:.2g} per unit"
+            effect = "better runs break it" if np.isnan(gain) else f"easing it gains about {_two_digits(gain)} per unit"
             phrases.append(f"{subject.get(kind, f'input constraint {name}')} ({effect})")
         unseen = self._surrogate.region.constraints.predicates or not self._study.region_known
         return "; ".join(phrases) or ("no bound, nor any limit on an output" if unseen else "no bound or constraint")
@@ -164,4 +164,9 @@ class Insights:
         verdict = "likely to pay" if self.more_budget_pays else "unlikely to pay, unless the runs have missed a basin"
         surrogate = self._surrogate
         gain = self.expected_gain / stretch(surrogate, surrogate.estimates.rows[surrogate.front[0]], 0)
-        return f"{verdict}. The best next run is expected to improve {measure} by {gain:.2g}"
+        return f"{verdict}. The best next run is expected to improve {measure} by {_two_digits(gain)}"
+
+
+def _two_digits(number: float) -> str:
+    """As 120, and not as 1.2e+02."""
+    return f"{float(f'{number:.2g}'):g}"
