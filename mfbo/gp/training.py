@@ -163,10 +163,13 @@ class Training:
         :meta private:
         """
         rows = np.flatnonzero((self.levels == level) | self.fidelities.continuous)
-        places = np.unique(np.column_stack([self.levels, self.x])[rows], axis=0, return_inverse=True)[1]
+        known = self.stochastic | (self.noise_std > 0)[rows].any(axis=0)
+        # Repeats share their sum, and that is far quicker to compare.
+        rows = rows[pd.Series(self.x.sum(axis=1)[rows]).duplicated(keep=False).to_numpy()]
+        places = np.unique(np.column_stack([self.levels[rows], self.x[rows]]), axis=0, return_inverse=True)[1]
         rows, repeated = rows[np.argsort(places)], np.flatnonzero(np.diff(np.sort(places)) == 0)
         differ = np.abs(self.y[rows[repeated + 1]] - self.y[rows[repeated]]) > 0
-        return self.stochastic | (self.noise_std > 0)[rows].any(axis=0) | differ.any(axis=0)
+        return known | differ.any(axis=0)
 
     def columns(self, chosen: Array | slice | list[int]) -> "Training":
         """Some of the outputs.

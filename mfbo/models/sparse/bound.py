@@ -102,8 +102,8 @@ class Bound:
         for level, count in zip(*np.unique(levels, return_counts=True), strict=True):
             if count >= KEPT_RUNS:
                 leading = np.flatnonzero(levels == level)[: count - count % KEPT_RUNS]
-                precision += weight * self._kept_precision(rows[leading])
-                shift += weight * self._shift(rows[leading])
+                kept_precision, kept_shift = self._kept_sums(rows[leading])
+                precision, shift = precision + weight * kept_precision, shift + weight * kept_shift
                 rest[leading] = False
         own_precision, own_shift = self._sums(rows[rest])
         return NaturalParameters(precision + weight * own_precision, shift + weight * own_shift)
@@ -120,23 +120,26 @@ class Bound:
         return precision + np.tril(precision, -1).T, shift
 
     def _shift(self, rows: Array) -> Array:
-        """The second of `_sums` alone, in O(n m). It is not kept, since the outputs' scale may move between fits."""
+        """The second of `_sums` alone, in O(n m). It is kept apart, since the outputs may be rescaled between fits."""
         problem, runs = self.problem, self.problem.training.rows(rows)
         weighted, pieces = problem.y[rows] / self.noise(rows)[0], blocks(np.arange(len(rows)), len(self.inducing))
         summed = np.sum([self.whitening.cross(runs.x[own], runs.levels[own]) @ weighted[own] for own in pieces], axis=0)
         whitened = linalg.solve_triangular(self.whitening.factor, summed, lower=True)
         return np.append(whitened, weighted @ problem.basis(runs.x, runs.levels)[:, self.trends])
 
-    def _kept_precision(self, rows: Array) -> Array:
-        x, levels = self.problem.training.x[rows], self.problem.training.levels[rows]
+    def _kept_sums(self, rows: Array) -> tuple[Array, Array]:
+        x, levels, y = self.problem.training.x[rows], self.problem.training.levels[rows], self.problem.y[rows]
         # The kernel is known by its values, since its parameters also hold those of other levels, which move.
         kernel = self.whitening.factor, self.features(x[:PROBES], levels[:PROBES])
         digest = hashlib.blake2b()
         for array in (*kernel, self.inducing.x, x, levels, self.noise(rows)[0]):
             digest.update(array.tobytes())
-        if not (kept := _shelf(digest.digest())):
-            kept.append(self._sums(rows)[0])
-        return kept[0]
+        kept, outputs = _shelf(digest.digest()), hashlib.blake2b(y.tobytes()).digest()
+        if b"precision" not in kept:
+            kept[b"precision"], kept[outputs] = self._sums(rows)
+        if outputs not in kept:
+            kept[outputs] = self._shift(rows)
+        return kept[b"precision"], kept[outputs]
 
     def value(self, rows: Array, best: NaturalParameters) -> float:
         """Titsias's bound on any number of runs, from their `best_q`."""
@@ -202,6 +205,6 @@ class Bound:
 
 
 @lru_cache(maxsize=16)
-def _shelf(digest: bytes) -> list[Array]:
-    """A place for the precision that has this digest, which is empty at first."""
-    return []
+def _shelf(digest: bytes) -> dict[bytes, Array]:
+    """A place for the precision that has this digest, and for its shifts by the digest of their outputs."""
+    return {}

@@ -8,7 +8,7 @@ from mfbo.formulas.base import Names
 from mfbo.tasks.optimize.composite import search
 from mfbo.tasks.optimize.composite.result import FormulaResult
 from mfbo.tasks.optimize.composite.surrogate import FormulaSurrogate, ValuesSurrogate, returned_names
-from mfbo.tasks.optimize.composite.terms import Terms
+from mfbo.tasks.optimize.composite.terms import GoalFormulas
 from mfbo.tasks.optimize.goal import Goal
 from mfbo.tasks.optimize.planner import Optimizer
 from mfbo.tasks.optimize.result import OptimizationResult
@@ -20,12 +20,12 @@ from mfbo.tasks.study import Study
 
 class FormulaOptimizer(Optimizer):
     def __init__(self, study: Study, goal: Goal, input_constraints: Any, tolerance: float | None) -> None:
-        self._space, self._known_terms = study.space, dict[Names, Terms | None]()
+        self._space, self._known_terms = study.space, dict[Names, GoalFormulas | None]()
         super().__init__(study, goal, input_constraints, tolerance)
 
-    def _terms(self, names: Names) -> Terms | None:
+    def _terms(self, names: Names) -> GoalFormulas | None:
         if names not in self._known_terms:
-            self._known_terms[names] = Terms.of(self.goal, names, self._space)
+            self._known_terms[names] = GoalFormulas.of(self.goal, names, self._space)
         return self._known_terms[names]
 
     def needs(self, names: Names) -> Names:

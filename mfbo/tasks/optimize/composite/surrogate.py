@@ -24,7 +24,7 @@ from mfbo.records import Evaluation, output_names
 from mfbo.space.region import Region
 from mfbo.tasks.optimize.composite.polish import polished
 from mfbo.tasks.optimize.composite.posterior import FormulaDraws, FormulaPosterior, Term, floors_of, normal_draws
-from mfbo.tasks.optimize.composite.terms import Terms
+from mfbo.tasks.optimize.composite.terms import GoalFormulas
 from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
 from mfbo.tasks.penalties import without_penalties
 from mfbo.tasks.repeats import shows_noise
@@ -72,7 +72,7 @@ class OutputsSurrogate(Surrogate):
 class ValuesSurrogate(OptimizationSurrogate):
     """It models the formulas' values, as if the simulator had returned them."""
 
-    def __init__(self, study: Study, terms: Terms, region: Region) -> None:
+    def __init__(self, study: Study, terms: GoalFormulas, region: Region) -> None:
         self.terms, self.region, self.original, target = terms, region, study, study.fidelities.target
         valued = [terms.valued(own, own.request.level == target) for own in study.everything]
         # A failure code may show in an output, and a penalty in a formula. Either fails the run for both.

@@ -14,7 +14,7 @@ from mfbo.tasks.optimize.goal import Goal
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
+class GoalFormulas:
     """Each formula stands in `goal` as an output, under its label. Objectives come first."""
 
     goal: Goal
@@ -23,10 +23,10 @@ class Terms:
     _valued: WeakKeyDictionary = field(default_factory=WeakKeyDictionary)
 
     def __reduce__(self) -> tuple:
-        return Terms, (self.goal, self.formulas, self.space)
+        return GoalFormulas, (self.goal, self.formulas, self.space)
 
     @staticmethod
-    def of(goal: Goal, names: Names, space: Space) -> "Terms | None":
+    def of(goal: Goal, names: Names, space: Space) -> "GoalFormulas | None":
         """For a simulator that returns `names`. None if the goal only names outputs."""
         keys = list(dict.fromkeys([*goal.objectives, *goal.limits]))
         if not any(_is_formula(key, names, space) for key in keys):
@@ -45,7 +45,7 @@ class Terms:
             labels[key], formulas[label] = label, formula
         objectives = {labels[key]: way for key, way in goal.objectives.items()}
         limits = {labels[key]: ends for key, ends in goal.limits.items()}
-        return Terms(replace(goal, objectives=objectives, limits=limits), formulas, space)
+        return GoalFormulas(replace(goal, objectives=objectives, limits=limits), formulas, space)
 
     def needs(self, names: Names, at_target: bool) -> Names:
         """A cheap run is of use whichever outputs it gives."""
