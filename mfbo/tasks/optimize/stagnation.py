@@ -5,7 +5,7 @@ import numpy as np
 from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
 
 #: A smaller improvement does not count: as a share of one objective's spread, of a front's extent, and of the noise.
-OF_SPREAD, OF_FRONT, OF_NOISE = 1e-6, 0.02, 0.5
+OF_SPREAD, OF_FRONT, OF_NOISE = 1e-6, 0.05, 0.5
 #: The search goes on after its last improvement for this many times what that had cost.
 PATIENCE = 2
 #: And for the cost of at least this many runs at the target, and this many for each input.
