@@ -29,7 +29,7 @@ LINKS = [
     ("similar", INHERITED),
     ("linear", GENTLE),
     ("additive", GENTLE),
-    ("varying", "matern52"),
+    ("quadratic", "matern52"),
     ("nonlinear", "rbf"),
 ]
 

@@ -17,6 +17,7 @@ MODELS = {
     "additive": "{} plus a correction",
     "linear": "co-kriging on {}",
     "varying": "co-kriging with a varying rho on {}",
+    "quadratic": "a quadratic function, with varying coefficients, of {}",
     "nonlinear": "a non-linear function (NARGP) of {}",
 }
 #: A log Bayes factor above this, about 7 to 1, is called help.

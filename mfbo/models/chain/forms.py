@@ -9,6 +9,7 @@ additive   m + delta(x), in the user's units
 linear     rho' m + delta(x)
 displaced  rho m + (s + t x)' grad m + delta(x)
 varying    (rho + r' x) m + delta(x)
+quadratic  (rho + r' x) m + (q + t' x) m² + delta(x)
 nonlinear  rho m + g(x, m) + delta(x), with cov g = k(x, x') k(m, m')
 =========  ==========================================================
 
@@ -31,8 +32,8 @@ from mfbo.models.search.separable import Separable
 from mfbo.space import Space
 
 #: The degree of each kind's trend, where it is not 1. Plain and flexible kinds side by side beat a compromise.
-DEGREES = {"alone": 2, "warped": 2, "similar": 2, "additive": 2, "varying": 2, "nonlinear": 0}
-FLEXIBLE_RHO = {"varying": 0.5, "nonlinear": 0.0}
+DEGREES = {"alone": 2, "warped": 2, "similar": 2, "additive": 2, "varying": 2, "quadratic": 2, "nonlinear": 0}
+FLEXIBLE_RHO = {"varying": 0.5, "quadratic": 0.5, "nonlinear": 0.0}
 #: The name of a kernel that is mostly a gently curved plane: its lengthscales exceed the space.
 GENTLE = "gentle"
 #: The name of the `Ancestor`'s kernel.
@@ -124,12 +125,15 @@ class Form:
             terms["trend"] = linear, (0.7 if degree == 1 else 1.5) if follows else 0.4, 1.2
         if degree == 2:
             terms["curvature"] = Product(linear, linear), 0.6, 1.2
+        rho, varying = (Regression(width, inputs, parents=True) for inputs in (False, True))
         if self.parents and self.rho is None:
-            terms["rho"] = Regression(width, inputs=False, parents=True), 0.7, 1.2
+            terms["rho"] = rho, 0.7, 1.2
         if ancestor and self.kind == "displaced":
             terms["displacement"] = OnColumns(Displacement(ancestor.mean, training.x), slice(width)), 0.2, 1.5
-        if self.kind == "varying":
-            terms["varying_rho"] = Regression(width, inputs=True, parents=True), 0.5, 1.0
+        if self.kind in ("varying", "quadratic"):
+            terms["varying_rho"] = varying, 0.5, 1.0
+        if self.kind == "quadratic":
+            terms["square"], terms["varying_square"] = (Product(rho, rho), 0.2, 1.5), (Product(rho, varying), 0.1, 1.5)
         if self.kind == "nonlinear":
             on_parents = OnColumns(Stationary(self.shape, np.arange(len(self.parents)), 3.0), slice(width, None))
             terms["nonlinear"] = Product(self._on_inputs(space, 4.0, ancestor), on_parents), 2.0, 2.0
