@@ -60,7 +60,8 @@ def emulate(
     relative_accuracy
         The same, as a share of each output's standard deviation over the space.
     input_constraints
-        As for `Minimize`. No run violates them, and the error counts only where they hold.
+        Constraints on the inputs alone: SciPy's constraint objects, or functions of x that return True where it is
+        allowed. No run violates them, and the error counts only where they hold.
     correlations
         Rank correlations by pair of inputs, such as {("load", "span"): 0.6}.
     seed

@@ -120,7 +120,9 @@ class PosteriorDraws:
         for batch in range(BATCHES):
             first, second = measure.paired_nodes(count, self.rng("indices", batch))
             x = np.vstack([first, second, *swapped(lambda rows: rows, first, second, measure.columns)])
-            outputs = self._draw(x, batch).reshape(DRAWS, inputs + 2, count).swapaxes(0, 1)
+            # With few inputs, many of the swapped points are the same.
+            distinct, places = np.unique(x, axis=0, return_inverse=True)
+            outputs = self._draw(distinct, batch)[:, places].reshape(DRAWS, inputs + 2, count).swapaxes(0, 1)
             parts, whole = partial_variances(outputs[0], outputs[1], outputs[2:])
             batches.append(parts / whole)
         draws = np.concatenate(batches, axis=-1)

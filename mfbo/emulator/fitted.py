@@ -22,10 +22,12 @@ class Fitted:
 
     @property
     def space(self) -> Space:
+        """The inputs."""
         return self.training.space
 
     @property
     def fidelities(self) -> Fidelities:
+        """The levels."""
         return self.training.fidelities
 
     def squeezed(self, array: Array) -> Array:
@@ -40,7 +42,10 @@ class Fitted:
         return {}
 
     def nuggets(self, level: float) -> Array:
-        """(outputs,): the variance of the scatter about each one's smooth part, unless that is known to be noise."""
+        """(outputs,): the variance of the scatter about each one's smooth part, unless that is known to be noise.
+
+        :meta private:
+        """
         key = 0.0 if self.fidelities.continuous else level
         if key not in self._noisy:
             self._noisy[key] = self.training.has_noise(level)

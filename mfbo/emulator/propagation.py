@@ -13,7 +13,7 @@ from mfbo.emulator.draws import POINTS, PosteriorDraws, sobol_table
 from mfbo.emulator.fitted import Fitted
 from mfbo.estimators.distribution import Statistic
 from mfbo.models.kernel_means import Measure
-from mfbo.space import Categorical, Pool, Space
+from mfbo.space import Categorical, Pool, Space, SpaceLike
 from mfbo.space.copula import Copula, Correlations
 from mfbo.space.definitions import as_space
 
@@ -37,9 +37,31 @@ class OutputDistribution:
     """The distribution of one output at the target level, by an emulator. `mfbo.propagate` gives one.
 
     Each statistic has a `value` and an `interval(level)`, which holds the emulator's uncertainty.
+
+    Parameters
+    ----------
+    emulator
+        The fitted emulator.
+    inputs
+        Distributions or values in place of the emulator's own inputs: a dict by name, or a list with one for each.
+    output
+        The output's name, which may be None if there is only one.
+    correlations
+        Rank correlations between inputs.
+    seed
+        Of the draws.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 1, 8)
+    >>> emulator = mfbo.fit(mfbo.Data.from_arrays([x], [2 * x]), mfbo.models.CoKriging())
+    >>> round(mfbo.propagate(emulator, [stats.norm(0.5, 0.1)], seed=0).mean().value, 1)
+    1.0
     """
 
-    def __init__(self, emulator: Fitted, inputs: Any, output: str | None, correlations: Correlations, seed: int):
+    def __init__(
+        self, emulator: Fitted, inputs: SpaceLike | None, output: str | None, correlations: Correlations, seed: int
+    ):
         if output is None and len(emulator.outputs) > 1:
             raise ValueError(f"There are several outputs, so name one with output=: {list(emulator.outputs)!r:.200}.")
         column = 0 if output is None else emulator.outputs.index(checks.one_of("output", output, emulator.outputs))
@@ -63,21 +85,68 @@ class OutputDistribution:
         return f"OutputDistribution of {self.output}\n  mean: {self.mean()}\n  variance: {self.variance()}"
 
     def mean(self) -> Statistic:
+        """The output's mean over the inputs' distribution.
+
+        Returns
+        -------
+        Statistic
+            Its `value` and `interval(level)`.
+        """
         return self._draws.mean()
 
     def variance(self) -> Statistic:
+        """The output's variance over the inputs' distribution.
+
+        Returns
+        -------
+        Statistic
+            Its `value` and `interval(level)`.
+        """
         return self._draws.variance()
 
     def exceedance(self, threshold: float) -> Statistic:
-        """The probability that the output is above `threshold`."""
+        """The probability that the output is above a threshold.
+
+        Parameters
+        ----------
+        threshold
+            In the output's units.
+
+        Returns
+        -------
+        Statistic
+            Its `value` and `interval(level)`.
+        """
         return self._draws.exceedance(checks.finite("threshold", threshold))
 
     def quantile(self, probability: float) -> Statistic:
-        """The value that the output stays below with this `probability`."""
+        """The value that the output stays below with some probability.
+
+        Parameters
+        ----------
+        probability
+            Between 0 and 1.
+
+        Returns
+        -------
+        Statistic
+            Its `value` and `interval(level)`.
+        """
         return self._draws.quantile(checks.probability("probability", probability))
 
     def sobol_indices(self, level: float = 0.95) -> pd.DataFrame:
-        """A row per input: the share of the variance that it causes alone (`first`) and in all (`total`)."""
+        """The share of the output's variance that each input causes.
+
+        Parameters
+        ----------
+        level
+            The probability that each interval holds its index.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row per input: its share alone (`first`) and with its interactions (`total`), with `_low` and `_high`.
+        """
         if self._correlations:
             raise ValueError("Sobol indices need independent inputs. Propagate again without correlations=.")
         return sobol_table(self._draws.sobol_indices(checks.probability("level", level)), self._space)

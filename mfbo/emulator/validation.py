@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -20,16 +20,37 @@ from mfbo.plots.agreement import predicted_against_true
 from mfbo.plots.style import grid
 from mfbo.threads import threads_for
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+#: A number for one output, and a dict by name for several.
+ByOutput = float | dict[str, float]
 ENDS = np.array([0.025, 0.975])
 MOST_PANELS = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Validation:
-    """How well held-out runs were predicted. Each figure is a number, or for several outputs a dict by name."""
+    """How well held-out runs were predicted. Each figure is a number, or for several outputs a dict by name.
 
-    #: A row per held-out run and output: its inputs, then `run_output`, `run_observed`, `run_predicted`, the ends
-    #: `run_low` and `run_high` of its 95% interval, and `run_alone`, its prediction from the target level alone.
+    Parameters
+    ----------
+    table
+        A row per held-out run and output: its inputs, then `run_output`, `run_observed`, `run_predicted`, the ends
+        `run_low` and `run_high` of its 95% interval, and `run_alone`, its prediction from the target level alone.
+    folds
+        How many there were.
+    emulator
+        The one that was validated.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 1, 12)
+    >>> emulator = mfbo.fit(mfbo.Data.from_arrays([x], [np.sin(5 * x)]), mfbo.models.CoKriging())
+    >>> bool(emulator.cross_validate(folds=4).r2 > 0.8)
+    True
+    """
+
     table: pd.DataFrame
     folds: int
     emulator: Fitted
@@ -53,27 +74,27 @@ class Validation:
             }
         return pd.DataFrame.from_dict(rows, orient="index")
 
-    def _figure(self, name: str) -> Any:
+    def _figure(self, name: str) -> ByOutput:
         figures = self.summary[name].to_dict()
         return next(iter(figures.values())) if len(self.emulator.outputs) == 1 else figures
 
     @property
-    def rmse(self) -> Any:
+    def rmse(self) -> ByOutput:
         """The root mean square error, in the output's units."""
         return self._figure("rmse")
 
     @property
-    def r2(self) -> Any:
+    def r2(self) -> ByOutput:
         """The share of the runs' variance that was predicted."""
         return self._figure("r2")
 
     @property
-    def coverage(self) -> Any:
+    def coverage(self) -> ByOutput:
         """The share of runs inside their 95% interval, which includes observation noise."""
         return self._figure("coverage")
 
     @property
-    def gain(self) -> Any:
+    def gain(self) -> ByOutput:
         """The error without the cheap levels over the error with them; above 1 they help. NaN if there are none."""
         return self._figure("gain")
 
@@ -85,8 +106,19 @@ class Validation:
         ]
         return "\n  ".join([f"Validation of {self.emulator.model!r} in {self.folds} folds", *lines])
 
-    def plot(self, output: str | None = None) -> Any:
-        """Predicted against observed, a panel per output. Returns the axes."""
+    def plot(self, output: str | None = None) -> "Axes | Array":
+        """Draw predicted against observed values.
+
+        Parameters
+        ----------
+        output
+            Its name. By default, the first twelve.
+
+        Returns
+        -------
+        matplotlib.axes.Axes or numpy.ndarray
+            A panel for each output.
+        """
         known = list(self.summary.index)
         names = known[:MOST_PANELS] if output is None else [checks.one_of("output", output, known)]
         axes = grid(len(names))
@@ -96,8 +128,19 @@ class Validation:
             predicted_against_true(ax, *columns, title=f"{name}: rmse {self.summary.rmse[name]:.3g}")  # type: ignore[misc]
         return axes[0] if len(axes) == 1 else axes
 
-    def plot_levels(self, output: str | None = None) -> Any:
-        """As `Emulator.plot_levels`."""
+    def plot_levels(self, output: str | None = None) -> "Axes | Array":
+        """Draw the target against each cheap level at the same points, which shows how they are linked.
+
+        Parameters
+        ----------
+        output
+            Its name. By default, the first.
+
+        Returns
+        -------
+        matplotlib.axes.Axes or numpy.ndarray
+            A panel for each cheap level.
+        """
         return plot_levels(self.emulator, output)
 
 

@@ -4,7 +4,7 @@ Kennedy and O'Hagan (2000), "Predicting the output from a complex computer code 
 available". All levels are fitted jointly, so their designs need not be nested.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,7 +20,7 @@ from mfbo.gp.loadings import Loading, Tree, Vanishing
 from mfbo.gp.problem import LinearProblem
 from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
-from mfbo.gp.user_kernels import FromGPy, check_kernel, describe_kernel, kernel_from_description
+from mfbo.gp.user_kernels import FromGPy, KernelLike, check_kernel, describe_kernel, kernel_from_description
 from mfbo.models.base import ScalarModel, State
 from mfbo.space import Space
 
@@ -41,28 +41,35 @@ class CoKriging(ScalarModel):
         and "matern52".
     restarts
         How many places the search for hyperparameters starts from.
+
+    Examples
+    --------
+    >>> low, high = np.linspace(0, 1, 15), np.linspace(0, 1, 5)
+    >>> data = mfbo.Data.from_arrays([low, high], [np.sin(9 * low), 2 * np.sin(9 * high) + high])
+    >>> emulator = mfbo.fit(data, mfbo.models.CoKriging())
+    >>> round(float(emulator.predict([0.6]).mean[0]), 1)
+    -0.9
     """
 
     #: The prior's atanh correlation between levels, by the number of runs. A scale and an offset explain any two
     #: runs, so with so few the mode would claim a certainty that nothing has tested.
+    #:
+    #: :meta private:
     trust: tuple[float, ...] = (2.0, 0.5, 0.5, 1.2, 2.0)
 
-    def __init__(self, kernels: Any = "matern52", restarts: int = 4) -> None:
+    def __init__(self, kernels: KernelLike | Sequence[KernelLike] = "matern52", restarts: int = 4) -> None:
         listed = isinstance(kernels, list | tuple)
-        self.kernels = kernels
+        self.kernels: Any = kernels
         if not (isinstance(kernels, str) and kernels == "auto"):
             self.kernels = [_kernel(kernel) for kernel in kernels] if listed else _kernel(kernels)
         self.restarts = checks.whole("restarts", restarts)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> State:
         listed = isinstance(self.kernels, list)
         return {
             "kernels": [*map(describe_kernel, self.kernels)] if listed else describe_kernel(self.kernels),
             "restarts": self.restarts,
         }
-
-    def __repr__(self) -> str:
-        return "CoKriging()" if self.kernels == "matern52" else f"CoKriging(kernels={self.kernels!r})"
 
     def check(self, space: Space, fidelities: Fidelities) -> None:
         needed = Vanishing.latent_count if fidelities.continuous else fidelities.count
@@ -74,7 +81,10 @@ class CoKriging(ScalarModel):
                 FromGPy(kernel, len(space.owners))
 
     def problem(self, training: Training, scaling: Scaling, kernel: str | None = None) -> LinearProblem:
-        """The model's form on these runs, with its own kernels unless another is named."""
+        """The model's form on these runs, with its own kernels unless another is named.
+
+        :meta private:
+        """
         # Runs that are all equal would drive a level's variance, and with it every interval, to zero.
         least_log_scale = np.where(scaling.varies, -7.0, 0.0)
         fidelities = training.fidelities
@@ -90,6 +100,7 @@ class CoKriging(ScalarModel):
         return LinearProblem(training, LinearCovariance(loading, latents), scaling)
 
     def latent(self, kernel: Any, position: int, training: Training) -> Latent:
+        """:meta private:"""
         if not isinstance(kernel, str):
             return FromGPy(kernel, training.x.shape[1])
         y = training.y[(training.levels == position) | training.fidelities.continuous, 0]
@@ -102,13 +113,19 @@ class CoKriging(ScalarModel):
         return latent
 
     def problems(self, training: Training, scaling: Scaling) -> dict[str, LinearProblem]:
-        """The model's forms on these runs, by the name of their kernel: one, unless the evidence is to choose."""
+        """The model's forms on these runs, by the name of their kernel: one, unless the evidence is to choose.
+
+        :meta private:
+        """
         if self.kernels == "auto":
             return {kernel: self.problem(training, scaling, kernel) for kernel in AUTO_KERNELS}
         return {self.kernels if isinstance(self.kernels, str) else "own": self.problem(training, scaling)}
 
     def modes(self, training: Training, rng: np.random.Generator, start: State | None) -> list[Mode[LinearProblem]]:
-        """The most probable hyperparameters under each kernel, the best first."""
+        """The most probable hyperparameters under each kernel, the best first.
+
+        :meta private:
+        """
         check_dense(len(training), "CoKriging")
         return search_modes(self.problems(training, Scaling.of(training)), rng, self.restarts, start)
 

@@ -9,7 +9,7 @@ Where designs are not nested, the error of F is split in two. The part that its 
 linearised, so that those runs inform it; the rest passes through g.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import linalg
@@ -18,6 +18,7 @@ from mfbo.arrays import Array
 from mfbo.gp.kernels import Latent
 from mfbo.gp.mixture import Marginals
 from mfbo.gp.scaling import Scaling
+from mfbo.gp.user_kernels import KernelLike
 from mfbo.models.chain.forms import Form
 from mfbo.models.chain.link import Link, Sites
 from mfbo.models.chain.member import Forecast
@@ -129,14 +130,25 @@ class NARGP(ChainModel):
 
     Parameters
     ----------
-    kernels, restarts
-        As for `CoKriging`. A GPy kernel covers the inputs; the level below gets a squared exponential.
+    kernels
+        "matern52", "matern32", "rbf" or a GPy kernel; or a list with one for each level. GPy kernels see the inputs
+        scaled to about [0, 1]. The level below gets a squared exponential.
+    restarts
+        How many places the search for each level's hyperparameters starts from.
+
+    Examples
+    --------
+    >>> low, high = np.linspace(0, 1, 15), np.linspace(0, 1, 9)
+    >>> data = mfbo.Data.from_arrays([low, high], [np.sin(9 * low), np.sin(9 * high) ** 2])
+    >>> emulator = mfbo.fit(data, mfbo.models.NARGP())
+    >>> round(float(emulator.predict([0.6]).mean[0]), 1)
+    0.6
     """
 
-    propagation = GridPropagation
+    _propagation = GridPropagation
 
-    def __init__(self, kernels: Any = "rbf", restarts: int = 4) -> None:
+    def __init__(self, kernels: KernelLike | Sequence[KernelLike] = "rbf", restarts: int = 4) -> None:
         super().__init__(kernels, restarts)
 
-    def form(self, level: int, parents: tuple[int, ...], kernel: str | Latent, scaling: Scaling) -> Form:
+    def _form(self, level: int, parents: tuple[int, ...], kernel: str | Latent, scaling: Scaling) -> Form:
         return Form("nonlinear" if parents else "alone", parents, kernel, None if parents else 1)

@@ -4,6 +4,7 @@ import pytest
 import mfbo
 from mfbo.fidelities import Fidelities
 from mfbo.models import Automatic, routing
+from mfbo.models.automatic import sparse_levels
 from mfbo.space import as_space
 
 POINTS = np.random.default_rng(9).random((200, 3))
@@ -26,7 +27,7 @@ def runs(count, noise=0.0):
 @pytest.fixture
 def small(monkeypatch):
     monkeypatch.setattr(routing, "EXACT_RUNS", 100)
-    monkeypatch.setattr(routing, "SPARSE_RUNS", 50)
+    monkeypatch.setattr(sparse_levels, "SPARSE_RUNS", 50)
 
 
 def test_intervals_hold_with_thousands_of_cheap_runs_and_a_few_at_the_target(training_of):
@@ -80,5 +81,5 @@ def test_the_fullest_cheap_levels_are_summarised_unless_the_target_is_crowded_to
     training = mfbo.models.Training(
         column, levels, column, column, Fidelities(tuple(range(len(counts)))), as_space([(0, 1)])
     )
-    assert routing.sparse_levels(training) == summarised
+    assert sparse_levels.sparse_levels(training) == summarised
     assert isinstance(routing.default_model(training, Automatic()), Automatic) == automatic

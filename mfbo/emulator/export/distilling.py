@@ -10,8 +10,8 @@ from mfbo.emulator.export.expansion import Expansion, refinements
 from mfbo.emulator.export.region import CheckedRegion
 from mfbo.emulator.export.scales import LinearScale, LogScale, Scale, deviations, error_units
 from mfbo.gp.training import Training
+from mfbo.models.automatic.decades import spans_decades
 from mfbo.models.base import Fit
-from mfbo.models.routing import spans_decades
 
 #: Means are computed about this many at a time.
 BLOCK = 2**22

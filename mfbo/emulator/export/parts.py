@@ -11,7 +11,7 @@ from mfbo.emulator.export.scales import deviations, error_units
 from mfbo.emulator.fitted import Fitted
 from mfbo.models.curves.posterior import Entry, VectorPosterior
 from mfbo.models.curves.reduction import shares_units
-from mfbo.models.routing import reducible
+from mfbo.models.curves.vectors import reducible
 
 #: Components are cheap to refine, so entries that hardly vary are held to this share of the liveliest one's error.
 QUIET = 0.25

@@ -11,7 +11,19 @@ import numpy as np
 from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
 from mfbo.gp.warp import KneeWarp, Warp
-from mfbo.models.routing import same_sign
+
+
+def same_sign(training: Training) -> list[bool]:
+    """For each of its `groups`, whether all the runs have the sign of the last run, which is of the highest level."""
+    return [bool((training.y[rows, 0] * np.sign(training.y[-1, 0]) > 0).all()) for rows in training.groups()]
+
+
+def spans_decades(training: Training) -> bool:
+    """Whether one output keeps its sign while it comes close to zero, and so often that it is no chance."""
+    signed = same_sign(training) if len(training) else [False]
+    sizes = [np.sort(np.abs(training.y[rows, 0])) for rows in training.groups()]
+    spans = [len(own) >= 8 and own[1] < own[-1] / 30 for own in sizes]
+    return (signed[-1] and spans[-1]) or (all(signed) and any(spans))
 
 
 @dataclass(frozen=True)

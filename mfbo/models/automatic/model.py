@@ -6,9 +6,8 @@ form then brings draws of its hyperparameters, in proportion to its weight.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -19,15 +18,15 @@ from mfbo.gp.posterior import Posterior
 from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training, thinned
 from mfbo.gp.wrapped import Extrapolating, Unwarped
+from mfbo.models import routing
 from mfbo.models.automatic.average import ModelAverage, in_units
 from mfbo.models.automatic.continuous import fit_continuous, restore_continuous
-from mfbo.models.automatic.decades import Knees
+from mfbo.models.automatic.decades import Knees, spans_decades
 from mfbo.models.automatic.notes import describe
-from mfbo.models.automatic.sparse_levels import SparseChainPosterior, SparsePropagation
+from mfbo.models.automatic.sparse_levels import SparseChainPosterior, SparsePropagation, exact_runs, sparse_levels
 from mfbo.models.base import Fit, ScalarModel, State
 from mfbo.models.chain.forms import Form
 from mfbo.models.chain.link import LevelRuns
-from mfbo.models.routing import exact_runs, spans_decades, sparse_levels
 from mfbo.models.sparse import SparseCoKriging
 
 #: A level below the target looks for parents among this many of the levels just under it.
@@ -42,7 +41,7 @@ Shortlists = Mapping[int, set[str]] | None
 
 
 class Automatic(ScalarModel):
-    """The default emulator: co-kriging, NARGP and the target level alone, weighted by their evidence.
+    """The default emulator: a Bayesian average of co-kriging, non-linear links and the target level alone.
 
     Above 3,000 runs, a cheap level that has over 1,000 of them may be a `SparseCoKriging` of its own.
 
@@ -51,44 +50,75 @@ class Automatic(ScalarModel):
     draws
         About how many draws of the hyperparameters the target's posterior averages over. Predictions take time in
         proportion. With 1 it is the best model at its most probable hyperparameters.
+
+    Examples
+    --------
+    >>> low, high = np.linspace(0, 1, 15), np.linspace(0, 1, 5)
+    >>> data = mfbo.Data.from_arrays([low, high], [np.sin(9 * low), 2 * np.sin(9 * high) + high])
+    >>> emulator = mfbo.fit(data, mfbo.models.Automatic(draws=6))
+    >>> round(float(emulator.predict([0.6]).mean[0]), 1)
+    -0.9
     """
 
     def __init__(self, draws: int = 24) -> None:
         self.draws = checks.whole("draws", draws)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> State:
         return {"draws": self.draws}
+
+    @staticmethod
+    def suits(training: Training) -> bool:
+        """Whether it suits these many runs better than a sparse model does.
+
+        With few at the target, only its average over links has intervals that hold; and only it keeps an output's sign.
+
+        :meta private:
+        """
+        for output in map(training.output, range(training.y.shape[1])):
+            summarised = sparse_levels(output)
+            wanted = output.fidelities.target not in summarised or spans_decades(output)
+            if not wanted or exact_runs(output, summarised) > routing.EXACT_RUNS:
+                return False
+        return True
 
     def fit(self, training: Training, rng: np.random.Generator, start: State | None = None) -> Fit:
         count = training.y.shape[1]
         if count <= MANY_OUTPUTS:
-            return _with_notes(super().fit(training, rng, start), training)
+            return super().fit(training, rng, start)
         # The probes are spread out, and each of the rest follows its neighbour.
         probes = np.linspace(0, count - 1, PROBES).round().astype(int)
         order = np.append(probes, np.setdiff1d(np.arange(count), probes))
         fitted = [*Automatic(min(self.draws, 6)).fit_in_turn(training.columns(order), rng, None, PROBES)]
-        return _with_notes(Fit.of([fitted[position] for position in np.argsort(order)]), training)
+        return replace(
+            Fit.of([fitted[position] for position in np.argsort(order)]), notes=self._notes(fitted, training)
+        )
 
     def fit_in_turn(
         self, training: Training, rng: np.random.Generator, start: State | None, leading: int
     ) -> Iterator[Posterior]:
-        """Each output's posterior. The `leading` ones try every form, and the rest those that they found useful."""
+        """Each output's posterior. The `leading` ones try every form, and the rest those that they found useful.
+
+        :meta private:
+        """
         starts, state = (start or {}).get("outputs", []), None
         useful: dict[int, set[str]] = defaultdict(set)
         for j in range(training.y.shape[1]):
             # Neighbouring outputs are usually alike, so each starts from the one before, but not from its summaries.
             warm = starts[j] if j < len(starts) else None if j < leading else (state or {}) | {"sparse": ()}
-            posterior = self.fit_output(training.output(j), rng, warm, None if j < leading else useful)
+            posterior = self._fit_scaled(training.output(j), rng, warm, None if j < leading else useful)
             state = posterior.state
             for level, links in enumerate(state.get("links", ()) if j < leading else ()):
                 useful[level] |= {link["form"] for link in links}
             yield posterior
 
-    def restore(self, training: Training, state: State) -> Fit:
-        return _with_notes(super().restore(training, state), training)
+    def _notes(self, outputs: Sequence[Posterior], training: Training) -> tuple[str, ...]:
+        return describe([output.state for output in outputs], training.fidelities)
 
-    def fit_output(
-        self, training: Training, rng: np.random.Generator, start: State | None, shortlists: Shortlists = None
+    def fit_output(self, training: Training, rng: np.random.Generator, start: State | None) -> Posterior:
+        return self._fit_scaled(training, rng, start, None)
+
+    def _fit_scaled(
+        self, training: Training, rng: np.random.Generator, start: State | None, shortlists: Shortlists
     ) -> Posterior:
         if not spans_decades(training):
             return Extrapolating(self._fit_levels(training, rng, start, shortlists), training)
@@ -162,7 +192,3 @@ def _unwarped(training: Training, knees: Knees, model: Callable[[Training], Post
     """The posterior that `model` gives on the scale of the `knees`, in the user's units."""
     runs, _ = knees.apply(training)
     return Unwarped(Extrapolating(model(runs), runs), knees.warps, training, {"knees": knees.values})
-
-
-def _with_notes(fit: Fit, training: Training) -> Fit:
-    return replace(fit, notes=describe(fit.state["outputs"], training.fidelities))

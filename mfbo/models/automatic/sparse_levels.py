@@ -1,5 +1,6 @@
 """A chain whose fullest levels are sparse models, each by itself. The levels above build on them as on any."""
 
+from collections.abc import Collection
 from functools import partial
 from typing import Any, Self
 
@@ -8,12 +9,32 @@ import numpy as np
 from mfbo.arrays import Array
 from mfbo.gp.mixture import Marginals
 from mfbo.gp.training import Training
+from mfbo.models import routing
 from mfbo.models.base import State
 from mfbo.models.chain.kernels import Ancestor
 from mfbo.models.chain.link import Sites
 from mfbo.models.chain.posterior import ChainPosterior
 from mfbo.models.chain.propagation import Propagation, kept
 from mfbo.models.sparse.posterior import LevelView, SparsePosterior
+
+#: A level with no more runs than this gains nothing from a summary.
+SPARSE_RUNS = 1000
+
+
+def sparse_levels(training: Training) -> list[int]:
+    """The levels that `Automatic` summarises until few enough runs are left: the fullest first, the target last."""
+    if training.fidelities.continuous:
+        return []
+    counts, chosen = np.bincount(training.levels.astype(int), minlength=training.fidelities.count), []
+    for level in [*np.argsort(-counts[:-1], kind="stable").tolist(), len(counts) - 1]:
+        if counts.sum() > routing.EXACT_RUNS and counts[level] > SPARSE_RUNS:
+            chosen.append(level)
+            counts[level] = 0
+    return chosen
+
+
+def exact_runs(training: Training, summarised: Collection[int]) -> int:
+    return int(np.isin(training.levels, [*summarised], invert=True).sum())
 
 
 class SparsePropagation(Propagation):

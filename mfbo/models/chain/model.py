@@ -1,7 +1,7 @@
 """A chain with one given form per level, at its most probable hyperparameters."""
 
 from abc import abstractmethod
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from mfbo.gp.kernels import Latent
 from mfbo.gp.limits import check_dense
 from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
-from mfbo.gp.user_kernels import FromGPy
+from mfbo.gp.user_kernels import FromGPy, KernelLike
 from mfbo.models.autoregressive import CoKriging
 from mfbo.models.base import ScalarModel, State
 from mfbo.models.chain.forms import Form
@@ -23,21 +23,21 @@ from mfbo.space import Space
 
 
 class ChainModel(ScalarModel):
-    propagation = Propagation
+    _propagation = Propagation
 
-    def __init__(self, kernels: Any, restarts: int) -> None:
+    def __init__(self, kernels: KernelLike | Sequence[KernelLike], restarts: int) -> None:
         #: The joint model takes the same two settings, so it checks and describes them.
         self._joint = CoKriging(kernels, restarts)
         if self._joint.kernels == "auto":
             raise ValueError(f"{type(self).__name__} needs its kernels named. Automatic() chooses them by evidence.")
 
     @abstractmethod
-    def form(self, level: int, parents: tuple[int, ...], kernel: str | Latent, scaling: Scaling) -> Form: ...
+    def _form(self, level: int, parents: tuple[int, ...], kernel: str | Latent, scaling: Scaling) -> Form: ...
 
-    def parents(self, level: int, fidelities: Fidelities) -> tuple[int, ...]:
+    def _parents(self, level: int, fidelities: Fidelities) -> tuple[int, ...]:
         return (level - 1,) if level else ()
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> State:
         return self._joint.settings()
 
     def check(self, space: Space, fidelities: Fidelities) -> None:
@@ -54,12 +54,12 @@ class ChainModel(ScalarModel):
         # Levels below the first that has runs have nothing to pass up.
         first, forms = training.levels.min(), []
         for level, kernel in enumerate(self._kernels(training.space, training.fidelities)):
-            parents = tuple(parent for parent in self.parents(level, training.fidelities) if parent >= first)
-            forms.append(self.form(level, parents, kernel, scaling))
+            parents = tuple(parent for parent in self._parents(level, training.fidelities) if parent >= first)
+            forms.append(self._form(level, parents, kernel, scaling))
         return forms
 
     def fit_output(self, training: Training, rng: np.random.Generator, start: State | None) -> ChainPosterior:
-        scaling, chain = Scaling.of(training), self.propagation()
+        scaling, chain = Scaling.of(training), self._propagation()
         for level, form in enumerate(self._forms(training, scaling)):
             link, warm = (
                 Link.of(chain, LevelRuns.of(training, scaling, level), form),
@@ -71,4 +71,4 @@ class ChainModel(ScalarModel):
 
     def restore_output(self, training: Training, state: State) -> ChainPosterior:
         forms = self._forms(training, Scaling.from_description(state["scaling"]))
-        return ChainPosterior.restored(self.propagation(), training, state, lambda level, name: forms[level])
+        return ChainPosterior.restored(self._propagation(), training, state, lambda level, name: forms[level])

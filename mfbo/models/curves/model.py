@@ -21,7 +21,7 @@ from mfbo.models.base import Fit, Model, State
 from mfbo.models.curves.posterior import Entry, VectorPosterior
 from mfbo.models.curves.reduction import Reduction, shares_units
 from mfbo.models.curves.registration import LANDMARKS
-from mfbo.models.routing import reducible
+from mfbo.models.curves.vectors import reducible
 
 #: Features are aligned in curves of at most this many values, judged on at most this many runs.
 MOST_ALIGNED, JUDGED_RUNS = 5000, 60
@@ -94,6 +94,14 @@ class ReducedBasis(Model):
 
     def __init__(self, align: bool = True, draws: int = 6) -> None:
         self.align, self.draws = checks.one_of("align", align, (True, False)), checks.whole("draws", draws)
+
+    @staticmethod
+    def vectors(training: Training) -> list[range]:
+        """The columns of each curve or field.
+
+        :meta private:
+        """
+        return reducible(training)
 
     def settings(self) -> State:
         return {"align": self.align, "draws": self.draws}

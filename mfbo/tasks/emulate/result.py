@@ -1,18 +1,32 @@
 """The answer of an emulation."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.emulator import Emulator
+from mfbo.space import PointsLike
 from mfbo.tasks.emulate.surrogate import EmulationSurrogate
 from mfbo.tasks.result import Result
 from mfbo.tasks.study import Study
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 
 class EmulationResult(Result):
-    """An `emulator` and its estimated error. Errors are numbers, or for several outputs dicts by name."""
+    """An `emulator` and its estimated error. Errors are numbers, or for several outputs dicts by name.
+
+    Examples
+    --------
+    >>> result = mfbo.emulate(lambda x: np.sin(3 * x[0]), [(0, 1)], budget=6, seed=0, progress=False)
+    >>> round(float(result.emulator.predict([0.5]).mean[0]), 1)
+    1.0
+    >>> bool(result.relative_error < 0.5)
+    True
+    """
 
     def __init__(self, study: Study, surrogate: EmulationSurrogate) -> None:
         super().__init__(study)
@@ -46,7 +60,7 @@ class EmulationResult(Result):
         share = (self.study.memory or {}).get("relative_error")
         return "" if share is None else f"error about {100 * share:.3g}%"
 
-    def answer(self) -> dict[str, Any]:
+    def answer(self) -> dict[str, object]:
         if not self._surrogate.modelled:
             return {"emulator": "none: no run at the target level has succeeded"}
         surrogate, (errors, spreads) = self._surrogate, self._surrogate.reported_errors
@@ -60,6 +74,23 @@ class EmulationResult(Result):
             for j, label in labels.items()
         }
 
-    def plot(self, through: Any = None, output: str | None = None, inputs: Any = None) -> Any:
-        """As `Emulator.plot`: each level with its interval and its runs. Returns the axes."""
+    def plot(
+        self, through: PointsLike | None = None, output: str | None = None, inputs: Sequence[str] | None = None
+    ) -> "Axes | Array":
+        """Draw each level's mean and 95% interval along each input, with its runs.
+
+        Parameters
+        ----------
+        through
+            The point that the cuts pass through. By default, the target's run nearest the centre of the space.
+        output
+            Its name. By default, the first.
+        inputs
+            The names of those to draw. By default, the first twelve.
+
+        Returns
+        -------
+        matplotlib.axes.Axes or numpy.ndarray
+            A panel for each input.
+        """
         return self.emulator.plot(through, output, inputs)

@@ -10,7 +10,6 @@ from scipy.stats import qmc
 from mfbo import models
 from mfbo.arrays import Array
 from mfbo.models.base import Fit, Model
-from mfbo.models.routing import reducible
 from mfbo.space import Space
 from mfbo.space.copula import CorrelatedSpace
 from mfbo.space.region import Region
@@ -81,7 +80,7 @@ class EmulationSurrogate(Surrogate):
     @cached_property
     def vectors(self) -> Sequence[range]:
         """The columns of each curve or field."""
-        return reducible(self.training)
+        return models.ReducedBasis.vectors(self.training)
 
     def pooled(self, variances: Array) -> Array:
         """(outputs,), with each vector's mean for its entries: one that hardly varies is not to be held to that."""
