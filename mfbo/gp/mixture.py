@@ -12,8 +12,8 @@ from mfbo.arrays import Array
 from mfbo.gp.posterior import Posterior, mixture_moments
 from mfbo.gp.warp import Warp
 
-#: Of a quantile, in standard deviations: a last secant step from the root of this brings it to about this.
-PRECISION = 1e-6
+#: A quantile is found once its normal score is this near; the step that follows brings it nearer still.
+PRECISION = 1e-4
 MOST_STEPS = 50
 #: After the moments at up to this many points, a mixture's quantiles there need no second pass over its components.
 REMEMBERED = 2**13
@@ -55,7 +55,7 @@ class Marginals:
         low, high, guess = own.min(axis=0), own.max(axis=0), (self.weights * own).sum(axis=0)
         # The components' own quantiles give the first slope.
         run = (self.weights * unwarp(self.means + (score + 1) * self._deviations)).sum(axis=0) - guess
-        before, missed, least = guess + run, np.nan, PRECISION * (high - low)
+        before, missed, least = guess + run, np.nan, 1e-9 * (high - low)
         found, left, mixture = guess.copy(), np.arange(len(guess)), self
         for step in range(MOST_STEPS if len(own) > 1 else 0):
             miss = special.ndtri(np.minimum(mixture.below(guess[None], warp)[0], 1)) - score
@@ -66,7 +66,7 @@ class Marginals:
             usable = (low <= after) & (after <= high) & (step < 6 or step % 2 == 0)
             found[left] = np.where(usable, after, guess)
             before, missed, guess = guess, miss, np.where(usable, after, (low + high) / 2)
-            going = (np.abs(miss) > np.where(usable, np.sqrt(PRECISION), PRECISION)) & (high - low > least)
+            going = (np.abs(miss) > PRECISION) & (high - low > least)
             if not going.any():
                 break
             if not going.all():

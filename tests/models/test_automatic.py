@@ -37,11 +37,38 @@ def emulate(functions, sizes, names=None):
 
 
 def test_it_finds_a_non_linear_link():
-    emulator, error = emulate([ripple, lambda x: ripple(x) ** 2], [50, 14], ["coarse", "fine"])
+    emulator, error = emulate([ripple, lambda x: np.cos(3 * ripple(x))], [50, 20], ["coarse", "fine"])
     best, verdict = emulator.fit.notes[:2]
     assert error < 0.05
     assert best.startswith("Best model: a non-linear function (NARGP) of level 'coarse'")
     assert verdict.startswith("Level 'coarse' helped")
+
+
+def test_it_finds_a_quadratic_link():
+    emulator, error = emulate([ripple, lambda x: (1 + x[:, 0]) * ripple(x) ** 2], [50, 14])
+    assert error < 0.02 and emulator.fit.notes[0].startswith("Best model: a quadratic function")
+
+
+def test_it_finds_that_the_cheap_level_is_displaced():
+    emulator, error = emulate([lambda x: ripple(x + [0.04, -0.03]), ripple], [50, 12])
+    assert error < 0.04 and "shifted and stretched" in emulator.fit.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("extra", "function"),
+    [
+        ("bent", lambda x: np.sin(2 * np.log(x[:, 0] + 0.1) + 2 * x[:, 1])),
+        ("ridge", lambda x: np.tanh(5 * (x[:, 0] - x[:, 1]))),
+        ("separable", lambda x: np.cos(6 * np.arccos(2 * x[:, 0] - 1)) + x[:, 1] ** 5),
+    ],
+)
+def test_it_learns_the_geometry_of_the_inputs_and_saves_it(extra, function, tmp_path):
+    emulator, error = emulate([function], [30])
+    assert extra in emulator.fit.state["outputs"][0]["links"][0][-1]["form"]
+    plain = mfbo.fit(mfbo.Data.from_arrays([emulator.runs.values], [emulator.runs.outputs]), mfbo.models.CoKriging())
+    assert error < 0.7 * np.std(plain.predict(NEW).mean - function(NEW)) / function(NEW).std()
+    emulator.save(tmp_path / "saved.mfbo")
+    np.testing.assert_allclose(mfbo.load(tmp_path / "saved.mfbo").predict(NEW).mean, emulator.predict(NEW).mean)
 
 
 def test_it_steps_over_a_useless_level():
@@ -145,6 +172,15 @@ def test_a_warped_mixture_agrees_with_sampling(skew):
     )
     quantiles = marginals.quantiles(probabilities, Warp.stacked([warp, Warp()]))
     np.testing.assert_allclose((np.concatenate([first, second]) < quantiles).mean(axis=1), probabilities, atol=0.004)
+
+
+def test_quantiles_of_sharp_and_wide_components_have_their_probabilities():
+    rng, probabilities = np.random.default_rng(0), np.array([1e-4, 0.025, 0.5, 0.9])
+    weights, means = rng.dirichlet(np.ones(6))[:, None], rng.standard_cauchy((6, 40))
+    deviations = np.exp(rng.normal(0, 3, (6, 40)))
+    found = Marginals(weights, means, deviations**2).quantiles(probabilities)
+    below = weights[:, 0] @ stats.norm.cdf(found[:, None], means, deviations)
+    np.testing.assert_allclose(stats.norm.ppf(below) - stats.norm.ppf(probabilities)[:, None], 0, atol=1e-3)
 
 
 def test_intervals_hold_on_a_continuous_fidelity():

@@ -6,8 +6,9 @@ import mfbo
 from mfbo.gp.exact import LinearPosterior
 from mfbo.gp.scaling import Scaling
 from mfbo.models import CoKriging, RecursiveCoKriging
-from mfbo.models.chain.forms import DEGREES, Form
-from mfbo.models.chain.link import LevelRuns, Link
+from mfbo.models.chain.forms import Form
+from mfbo.models.chain.link import LevelRuns, Link, Sites
+from mfbo.models.chain.member import Member
 
 X, NEW = np.random.default_rng(0).random((2, 30, 2))
 
@@ -84,17 +85,36 @@ def test_unordered_sources_are_all_used(training_of):
     assert np.std(posterior.mean(NEW, 2) - sum(parts(NEW))) < 0.05
 
 
-@pytest.mark.parametrize("kind", DEGREES)
-def test_each_form_has_the_right_gradient(training_of, differences, kind):
+FORMS = [
+    "alone matern52",
+    "warped rbf+bent",
+    "alone matern52+ridge",
+    "alone rbf+bent+ridge+separable+nugget",
+    "linear gentle 0",
+    "linear inherited 0",
+    "similar inherited 0",
+    "displaced inherited 0",
+    "varying rbf 0",
+    "quadratic matern52+bent 0",
+    "nonlinear rbf 0",
+]
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_each_form_has_the_right_gradient_and_predicts_as_its_plain_gp_does(training_of, differences, name):
     training = design(training_of, [slice(15), slice(15, 27)])
     below, scaling = fitted(RecursiveCoKriging(restarts=1), training).outputs[0].chain.branch(), Scaling.of(training)
     noisy = training_of([X[:15], X[15:27]], [training.y[:15], training.y[15:]])
-    link = Link.of(below, LevelRuns.of(noisy, scaling, 1), Form(kind, () if kind in ("alone", "warped") else (0,)))
+    link = Link.of(below, LevelRuns.of(noisy, scaling, 1), Form.named(name))
     parameters = link.prior.draw(np.random.default_rng(1))
     parameters[len(link.covariance.prior)] = -2
     link = link.guided(parameters)
     gradient = link.log_likelihood(parameters)[1]
     np.testing.assert_allclose(gradient, differences(link.log_likelihood, parameters), atol=1e-5)
+    member, z = Member(link, parameters), link.inputs(below, Sites(1.2 * NEW - 0.1))
+    forecast = member.forecast(z, *link.shared(z, 0.0, 0.0))
+    mean, variance = member.posterior.moments(z, 0)
+    np.testing.assert_allclose([forecast.gaussian.mean, forecast.gaussian_variance], [mean, variance], atol=1e-7)
 
 
 def test_many_runs_are_searched_on_a_sample_and_all_conditioned_on(training_of):
