@@ -85,7 +85,7 @@ class ModelAverage:
         # Only levels in the same units can differ by a mere correction, and it takes a few runs to show a plane.
         same_units = 0.1 < scaling.scales[first] / scaling.scales[self.level] < 10
         # A level's kernel alone is worth borrowing only if it has seen far more runs.
-        wanted = {"additive": same_units, "similar": len(self.chain.training(first)) >= 2 * len(self.runs)}
+        wanted = {"additive": same_units, "similar": len(self.chain.training(first)) >= 3 * len(self.runs)}
         for kind, kernel in LINKS:
             if wanted.get(kind, True) and (len(self.runs) > 4 or kernel != GENTLE):
                 self._try(in_units(Form(kind, (first,), kernel), self.level, scaling))
