@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 import mfbo
+import mfbo.models.trend  # Loading GPy would otherwise count as part of the first proposal.
 from benchmarks.markdown import markdown_table
 from benchmarks.reliability.peers import ak_mcs, form_with_sampling
 from benchmarks.reliability.problems import CHEAP_COST, FOUR_BRANCH, PROBLEMS, Problem

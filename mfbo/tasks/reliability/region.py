@@ -28,4 +28,4 @@ class WidenedRegion(Region):
     def design(self, count: int, rng: np.random.Generator) -> Array:
         cubes = [qmc.LatinHypercube(self.copula.dim, seed=rng).random(count) for _ in range(8)]
         points = self._half_width * (2 * min(cubes, key=qmc.discrepancy) - 1)
-        return self.copula.values(past_the_tails(points, REACH + 1))
+        return self.copula.values(past_the_tails(points, max(self._half_width, REACH)))
