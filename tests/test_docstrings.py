@@ -17,7 +17,6 @@ NAMES = list(public.everything())
 EXAMPLES = list({name.doc: name for name in reversed(NAMES) if ">>>" in name.doc}.values())
 
 
-@pytest.mark.xfail(reason="The docstrings are being written.")
 def test_every_public_name_is_documented_and_typed():
     assert [f"{name.path} {fault}" for name in NAMES for fault in docstrings.faults(name)] == []
 
@@ -35,7 +34,6 @@ def test_a_docstring_s_example_gives_what_it_shows(name, tmp_path, monkeypatch):
         pytest.fail(report.getvalue(), pytrace=False)
 
 
-@pytest.mark.xfail(reason="The docstrings are being written.")
 @pytest.mark.parametrize("path", keywords.COPIES)
 def test_a_keyword_is_described_alike_wherever_it_is_taken(path):
     assert keywords.descriptions(path) == keywords.wanted(path), "Edit the original, and run python -m tools.keywords."
