@@ -116,7 +116,7 @@ class PosteriorDraws:
         """(3, 2, inputs): the estimate and its interval's ends, for the first-order and the total indices."""
         measure = self.measure
         inputs, batches = measure.space.dim, []
-        count = 1 << max(3 * self.points // 2 // (inputs + 2), 16).bit_length() - 1
+        count = 1 << max(3 * self.points // 2 // max(inputs + 2, 6), 16).bit_length() - 1
         for batch in range(BATCHES):
             first, second = measure.paired_nodes(count, self.rng("indices", batch))
             x = np.vstack([first, second, *swapped(lambda rows: rows, first, second, measure.columns)])

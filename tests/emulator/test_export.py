@@ -1,5 +1,6 @@
 import json
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -167,6 +168,22 @@ def test_a_file_that_disagrees_is_not_kept(kriging, path, monkeypatch):
     with pytest.raises(ValueError, match="'y' is too intricate.*out by up to"):
         kriging.export(path)
     assert path.read_bytes() == before and os.listdir(path.parent) == [path.name]
+
+
+def test_a_hopeless_search_ends_early_and_a_hopeful_one_goes_on(monkeypatch):
+    def last_size(rate):
+        sizes = []
+
+        def refinements(*_):
+            for centres in (0, 260, 520, 780, 1170, 1755, 2555):
+                sizes.append(centres)
+                yield (260 / max(centres, 1)) ** rate, SimpleNamespace(centres=centres)
+
+        monkeypatch.setattr(distilling, "refinements", refinements)
+        distilling.Stage(None, None, SimpleNamespace(rng=None)).refined(0.005, 0.02, distilling.MOST)
+        return sizes[-1]
+
+    assert last_size(0.3) == 520 and last_size(2.0) == 2555
 
 
 def test_text_categories_are_refused(path):

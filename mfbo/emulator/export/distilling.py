@@ -115,7 +115,18 @@ class Stage:
                 x, y = self.sample(5 * TYPICAL_POINTS)
                 if np.abs(np.exp(expansion(x)) - np.exp(y)).max() <= enough / 2:
                     return error, expansion
+            # The file's check allows twice the aim.
+            elif expansion.centres >= PLENTY and _best_hope(tried, most) > 2 * enough:
+                break
         return min(tried, key=lambda found: found[0])
+
+
+def _best_hope(tried: Sequence[tuple[float, Expansion]], most: int) -> float:
+    """The error at the `most` centres, if it fell by a power law half as steep again as over the last doubling."""
+    centres, error = tried[-1][1].centres, min(error for error, _ in tried)
+    before, smaller = [(own, found.centres) for own, found in tried if 2 * found.centres <= centres][-1]
+    rate = np.log(before / error) / np.log(centres / smaller) if smaller else np.inf
+    return float(error * (centres / most) ** max(1.5 * rate, 1))
 
 
 def distil(mean: Mean, typical: Array, region: CheckedRegion, aim: float, sharers: int = 1) -> Distilled:
