@@ -5,13 +5,13 @@ standard deviation. Run as `python -m benchmarks.active_learning`.
 """
 
 import argparse
-import time
 from functools import cache, partial
 
 import numpy as np
 from scipy.stats import gmean, qmc
 
 import mfbo
+from benchmarks.markdown import markdown_table
 from benchmarks.optimisation.problems import development, standard
 
 PROBLEMS = {problem.name: problem for problem in [*standard.PROBLEMS, *development.PROBLEMS]}
@@ -19,7 +19,6 @@ PROBLEMS = {problem.name: problem for problem in [*standard.PROBLEMS, *developme
 INFORMATIVE = {
     "forrester": 12,
     "squared_wave": 30,
-    "branin": 20,
     "hartmann3": 30,
     "heat_source": 30,
     "absorbers": 40,
@@ -28,8 +27,8 @@ INFORMATIVE = {
     "aerofoil": 60,
     "borehole": 80,
 }
-#: Here the cheap level says nothing, so `emulate` gets the design's whole cost and should lose little.
-MISLEADING = {"misleading3": 30}
+#: Here a fit gains nothing from the cheap level's values, so `emulate` is also given the design's whole cost.
+MISLEADING = {"branin": 20, "misleading3": 30}
 SIZES = INFORMATIVE | MISLEADING
 
 
@@ -63,12 +62,10 @@ def emulated(name: str, seed: int, budget: float, **options: float) -> mfbo.Emul
     return mfbo.emulate(simulator, [(0, 1)] * problem.dimension, budget=budget, seed=seed, progress=False, **options)
 
 
-def active(name: str, seed: int) -> tuple[float, float, float]:
-    """The error, the result's own estimate of it, and the CPU seconds."""
-    start = time.process_time()
-    result = emulated(name, seed, SIZES[name] / (2 if name in INFORMATIVE else 1))
-    emulator, seconds = result.emulator, time.process_time() - start
-    return error(name, emulator), result.relative_error, seconds
+def active(name: str, seed: int, share: float) -> tuple[float, float]:
+    """The error for a `share` of the design's cost, and the result's own estimate of it."""
+    result = emulated(name, seed, share * SIZES[name])
+    return error(name, result.emulator), result.relative_error
 
 
 def stopping(names: list[str], seeds: int, accuracy: float) -> None:
@@ -86,19 +83,16 @@ def main() -> None:
     parser.add_argument("problems", nargs="*", default=list(SIZES))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--accuracy", type=float, help="instead, stop at this relative accuracy and check it")
-    arguments, ratios = parser.parse_args(), []
+    arguments, rows = parser.parse_args(), []
     if arguments.accuracy:
         return stopping(arguments.problems, arguments.seeds, arguments.accuracy)
-    print("| problem | design's runs | its error | emulate's error | ratio | estimated error | CPU s |")
-    print("|---" * 7 + "|")
     for name in arguments.problems:
-        rows = [(space_filling(name, seed), *active(name, seed)) for seed in range(arguments.seeds)]
-        design, ours, estimate, seconds = gmean(rows)
-        ratios += [ours / design] * (name in INFORMATIVE)
-        figures = f"{design:.2g} | {ours:.2g} | {ours / design:.2f} | {estimate:.2g} | {seconds:.1f}"
-        print(f"| {name} | {SIZES[name]} | {figures} |", flush=True)
-    if ratios:
-        print(f"Geometric mean of the ratios where the cheap level is informative: {gmean(ratios):.2f}")
+        design = gmean([space_filling(name, seed) for seed in range(arguments.seeds)])
+        for share in (0.5, 1.0) if name in MISLEADING else (0.5,):
+            ours, estimate = gmean([active(name, seed, share) for seed in range(arguments.seeds)])
+            costs = f"{SIZES[name]} and {share * SIZES[name]:g}"
+            rows.append([name, costs, f"{design:.2g}", f"{ours:.2g}", f"{ours / design:.2f}", f"{estimate:.2g}"])
+    print(markdown_table(["Problem", "Costs", "Design's error", "`emulate`'s", "Ratio", "Its own estimate"], rows))
 
 
 if __name__ == "__main__":

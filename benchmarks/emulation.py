@@ -1,9 +1,9 @@
-"""Accuracy, calibration and speed of the emulators.
+"""The default emulator's error and intervals, beside the best of the peers that are on record for the same designs.
 
-    python -m benchmarks.emulation accuracy Automatic CoKriging smt --cases held-out --seeds 3
-    python -m benchmarks.emulation speed
+    python -m benchmarks.emulation --cases standard --seeds 10
+    python -m benchmarks.emulation --cases held-out --seeds 2 --record emukit_linear
 
-A contestant is a model of `mfbo.models`, or a peer: emukit_linear, emukit_nargp, smt or botorch.
+The peers are emukit_linear, emukit_nargp, smt and botorch. `--record` runs some of them and adds them to the record.
 """
 
 import argparse
@@ -11,30 +11,26 @@ import contextlib
 import io
 import time
 import warnings
-from collections.abc import Callable
-from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from benchmarks.emulation_cases import DEVELOPMENT, HELD_OUT, Case, friedman
+import mfbo
+from benchmarks.emulation_cases import DEVELOPMENT, HELD_OUT, NEAR_LINEAR, STANDARD, Case
 from benchmarks.emulation_peers import PEERS
+from benchmarks.markdown import markdown_table
 
-CASES = {"development": DEVELOPMENT, "held-out": HELD_OUT}
-
-
-def timed(action: Callable[[], Any]) -> tuple[Any, float]:
-    start = time.process_time()
-    return action(), time.process_time() - start
+CASES = {"standard": STANDARD, "near-linear": NEAR_LINEAR, "development": DEVELOPMENT, "held-out": HELD_OUT}
+RECORD = Path(__file__).with_name("emulation_peers.csv")
+AVERAGES = {"error": stats.gmean, "coverage": "mean", "interval": stats.gmean, "seconds": "median"}
 
 
 def predict(contestant: str, case: Case, xs: list, ys: list, test: np.ndarray) -> tuple[np.ndarray, ...]:
     """The mean and the ends of the 95% interval."""
     if contestant not in PEERS:
-        import mfbo
-
         prediction = mfbo.fit(mfbo.Data.from_arrays(xs, ys), getattr(mfbo.models, contestant)()).predict(test)
         return prediction.mean, *prediction.interval(0.95)
     # Some peers need standardised outputs.
@@ -50,11 +46,14 @@ def trial(contestant: str, case: Case, seed: int) -> dict[str, Any]:
     """Errors are in the truth's standard deviations. The interval score is the width plus 2 / 0.05 times any miss."""
     xs, ys, test, truth = case.draw(seed)
     np.random.seed(seed)  # noqa: NPY002  (the peers restart from it)
-    (mean, low, high), seconds = timed(partial(predict, contestant, case, xs, ys, test))
+    start = time.process_time()
+    mean, low, high = predict(contestant, case, xs, ys, test)
+    seconds = time.process_time() - start
     miss = np.abs(truth - np.clip(truth, low, high))
     return {
         "case": case.name,
         "contestant": contestant,
+        "seed": seed,
         "error": np.linalg.norm(mean - truth) / np.linalg.norm(truth - truth.mean()),
         "coverage": (miss == 0).mean(),
         "interval": (high - low + 2 / 0.05 * miss).mean() / truth.std(),
@@ -62,77 +61,35 @@ def trial(contestant: str, case: Case, seed: int) -> dict[str, Any]:
     }
 
 
-def accuracy(contestants: list[str], cases: list[Case], seeds: int) -> None:
-    trials = pd.DataFrame([trial(name, case, seed) for name in contestants for case in cases for seed in range(seeds)])
-    averages = {"error": stats.gmean, "coverage": "mean", "interval": stats.gmean, "seconds": "median"}
-    table = trials.groupby(["case", "contestant"], sort=False).agg(averages)
-    print(table.round(4).to_string(), table.groupby("contestant").agg(averages).round(4).to_string(), sep="\n\n")
-
-
-def kronecker_speed() -> None:
-    import mfbo
-    from mfbo.gp.exact import LinearPosterior
-    from mfbo.gp.problem import LinearProblem
-    from mfbo.models.coregionalized import kronecker
-
-    rng = np.random.default_rng(0)
-    x, new = rng.random((2, 300, 3))
-    y = np.sin(x @ rng.normal(0, 3, (3, 4))) @ rng.normal(size=(4, 8)) + 0.05 * rng.normal(size=(300, 8))
-    emulator, seconds = timed(lambda: mfbo.fit(mfbo.Data.from_arrays([x], [y]), mfbo.models.Coregionalized()))
-    print(f"8 outputs by 300 points: fitted in {seconds:.2f} s. {emulator.fit.notes[0]}")
-    problem, parameters = emulator.fit.outputs[0].whole.problem, np.array(emulator.fit.state["parameters"])
-    tasks = {
-        "likelihood and gradient": [
-            lambda: np.hstack(problem.log_likelihood(parameters)),
-            lambda: np.hstack(LinearProblem.log_likelihood(problem, parameters)),
-        ],
-        "factorise and predict": [
-            lambda kind=kind: np.hstack([part.ravel() for part in kind(problem, parameters).joint(new, range(8))])
-            for kind in (kronecker.KroneckerPosterior, LinearPosterior)
-        ],
-    }
-    for name, paths in tasks.items():
-        (ours, quick), (theirs, dense) = (
-            min((timed(path) for _ in range(2)), key=lambda run: run[1]) for path in paths
-        )
-        print(f"  {name}: {quick:.3f} s against {dense:.3f} s dense; they differ by {np.abs(ours - theirs).max():.1e}")
-
-
-def speed() -> None:
-    import mfbo
-
-    kronecker_speed()
-    rng = np.random.default_rng(0)
-    test = rng.random((1000, 5))
-    for sizes, outputs in [((60, 15), 1), ((400, 100), 1), ((2400, 600), 1), ((60, 15), 200)]:
-        xs = [rng.random((size, 5)) for size in sizes]
-        phases = np.linspace(0, 0.3, outputs)
-        low, high, truth = (
-            friedman(x.T[..., None] + phases, error) for x, error in zip([*xs, test], (0.1, 0, 0), strict=True)
-        )
-        for name in ["Automatic", "RecursiveCoKriging", "NARGP"][: 3 if outputs == 1 else 1]:
-            emulator, fitting = timed(
-                partial(mfbo.fit, mfbo.Data.from_arrays(xs, [low, high]), getattr(mfbo.models, name)())
-            )
-            prediction, predicting = timed(partial(emulator.predict, test))
-            error = np.std(prediction.mean - truth.squeeze()) / truth.std()
-            print(
-                f"{name}, runs {sizes}, {outputs} outputs: fit {fitting:.2f} s, "
-                f"1,000 predictions {predicting:.2f} s, error {error:.1e}"
-            )
+def table(ours: pd.DataFrame, peers: pd.DataFrame) -> str:
+    """A peer counts on a case only if it is on record for all the seeds."""
+    shared = peers.merge(ours[["case", "seed"]]).groupby(["case", "contestant"])
+    best = shared.agg(AVERAGES)[shared.size() == ours.seed.nunique()].groupby("case").min()
+    own = ours.groupby("case", sort=False).agg(AVERAGES)
+    own = own.assign(ratio=own.error / best.error, interval=own.interval / best.interval)
+    own.loc["geometric mean"] = own.apply(stats.gmean)
+    header = ["Case", "Error", "Over the best peer's", "Coverage", "Interval score over the best peer's", "Seconds"]
+    rows = [
+        [row.Index, f"{row.error:.2g}", *(f"{x:.2f}" for x in (row.ratio, row.coverage, row.interval, row.seconds))]
+        for row in own.itertuples()
+    ]
+    return markdown_table(header, rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("measure", choices=["accuracy", "speed"], nargs="?", default="accuracy")
-    parser.add_argument("contestants", nargs="*", default=["Automatic", "CoKriging"])
-    parser.add_argument("--cases", choices=CASES, default="development")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--model", default="Automatic", help="of mfbo.models")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=["standard"])
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--record", nargs="+", choices=PEERS, default=[])
     options = parser.parse_args()
-    if options.measure == "speed":
-        speed()
-    else:
-        accuracy(options.contestants, CASES[options.cases], options.seeds)
+    designs = [(case, seed) for name in options.cases for case in CASES[name] for seed in range(options.seeds)]
+    peers = pd.read_csv(RECORD)
+    if options.record:
+        new = pd.DataFrame([trial(peer, *design) for peer in options.record for design in designs])
+        peers = pd.concat([peers, new]).drop_duplicates(["case", "contestant", "seed"], keep="last")
+        peers.to_csv(RECORD, index=False, float_format="%.4g")
+    print(table(pd.DataFrame([trial(options.model, *design) for design in designs]), peers))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from scipy.stats import qmc
 
-from benchmarks.optimisation.problems import development, held_out
+from benchmarks.optimisation.problems import development, held_out, real, standard
 
 Level = Callable[[np.ndarray], float]
 
@@ -31,7 +31,7 @@ class Case:
             xs = [np.vstack(xs[level:][::-1])[:size] for level, size in enumerate(self.sizes)]
         ys = [np.array([level(point) for point in x]) for level, x in zip(self.levels, xs, strict=True)]
         ys = [y + share * y.std() * rng.standard_normal(len(y)) for y, share in zip(ys, self.noise, strict=False)]
-        test = rng.random((300, self.dimension))
+        test = rng.random((500, self.dimension))
         return xs, ys, test, np.array([self.levels[-1](point) for point in test])
 
 
@@ -122,12 +122,30 @@ def _formula(function: Callable[..., float], dimension: int, *sizes: int) -> Cas
 
 
 def _solver(name: str, *sizes: int, nested: bool = False) -> Case:
-    problem = next(problem for problem in development.PROBLEMS + held_out.PROBLEMS if problem.name == name)
-    levels = [partial(lambda x, level: problem.simulate(x, level)[0], level=level) for level in range(len(sizes))]
+    """On its cheapest levels and its target."""
+    known = standard.PROBLEMS + development.PROBLEMS + held_out.PROBLEMS + real.PROBLEMS + real.HELD_OUT
+    problem = next(problem for problem in known if problem.name == name)
+    chosen = [*range(len(sizes) - 1), problem.top]
+    levels = [partial(lambda x, level: problem.simulate(x, level)[0], level=level) for level in chosen]
     return Case(name, problem.dimension, levels, sizes, nested)
 
 
-#: The priors of `Automatic` were chosen with these in view.
+#: The priors of `Automatic` were chosen with these three lists in view, mostly on other designs.
+STANDARD = [
+    _solver("forrester", 12, 5),
+    _solver("squared_wave", 50, 14),
+    _solver("branin", 60, 12),
+    _solver("hartmann3", 80, 40, 20),
+    _solver("misleading3", 60, 25),
+    _solver("aerofoil", 150, 20),
+    _solver("borehole", 60, 5),
+]
+NEAR_LINEAR = [
+    _formula(wing_weight, 10, 80, 10),
+    _formula(circuit, 6, 60, 8),
+    _formula(piston, 7, 80, 12),
+    _formula(beam, 7, 60, 5),
+]
 DEVELOPMENT = [
     Case("currin", 2, [blurred_currin, currin], (40, 8), nested=True),
     Case("park", 4, [rough_park, park], (50, 10)),
@@ -142,17 +160,13 @@ DEVELOPMENT = [
     _solver("absorbers", 100, 25, nested=True),
     _solver("reactor", 60, 20, 8),
     _solver("wing", 100, 12),
-    _formula(wing_weight, 10, 80, 10),
-    _formula(circuit, 6, 60, 8),
     _formula(resonance, 3, 80, 12),
-]
-#: Report on these; do not tune on them.
-HELD_OUT = [
+    _formula(himmelblau, 2, 50, 12),
     _solver("camel", 50, 15),
     _solver("controller", 60, 15),
     _solver("levy", 80, 25),
     _solver("cantilever", 80, 12),
-    _formula(piston, 7, 80, 12),
-    _formula(beam, 7, 60, 5),
-    _formula(himmelblau, 2, 50, 12),
+    *(_solver(own.name, 15 * own.dimension, 3 * own.dimension) for own in real.PROBLEMS),
 ]
+#: Report on these; do not tune on them.
+HELD_OUT = [_solver(own.name, 15 * own.dimension, 3 * own.dimension) for own in real.HELD_OUT]
