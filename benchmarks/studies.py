@@ -3,7 +3,7 @@
     python -m benchmarks.studies kills       # kill -9 at random moments, serially and on four workers
     python -m benchmarks.studies faults      # a full disk, a read-only store, and solvers that misbehave
     python -m benchmarks.studies overhead    # the loop, the store, a Command, and status on 100,000 runs
-    python -m benchmarks.studies busy --workers 8     # real processes, on runs that sleep for 2 to 10 seconds
+    python -m benchmarks.studies busy        # 8 and 64 real processes, on runs that sleep for 2 to 10 seconds
     python -m benchmarks.studies quality --workers 8  # cost to reach the targets, beside the serial cost
 
 Set OMP_NUM_THREADS=1 and OPENBLAS_NUM_THREADS=1. It needs Linux. `overhead` and `busy` measure wall-clock time, and
@@ -22,6 +22,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -29,6 +30,7 @@ import numpy as np
 from scipy.stats import gmean
 
 import mfbo
+from benchmarks.markdown import markdown_table
 from benchmarks.optimisation.problems.standard import PROBLEMS, forrester
 from benchmarks.optimisation.references import read_references
 from benchmarks.optimisation.trial import Finished, Trial
@@ -97,6 +99,7 @@ def killed(study, delay: float, log: Path, loaded: bool) -> bool:
 def kills(folder: Path, options: argparse.Namespace) -> None:
     rng = np.random.default_rng(0)
     mfbo.minimize(forrester, [(0, 1)], budget=6)  # Children then start with everything imported.
+    rows = []
     for workers, wanted in ((1, options.kills), (4, options.kills // 5)):
         count, seed = Counter(), 0
         while count["kills"] < wanted:
@@ -127,7 +130,8 @@ def kills(folder: Path, options: argparse.Namespace) -> None:
             if workers == 1:
                 assert result.history.equals(branin_study(folder, seed, 1, f"whole-{name}").history)
             count.update(studies=1, runs=len(started), redone=started.total() - len(started))
-        print(f"{workers} workers: every check held. {dict(count)}")
+        rows.append([workers, *(count[name] for name in ("kills", "inside a commit", "runs", "redone"))])
+    print(markdown_table(["Workers", "Kills", "Inside a commit", "Runs", "Runs in flight redone"], rows))
 
 
 def faults(folder: Path, options: argparse.Namespace) -> None:
@@ -214,26 +218,31 @@ def sleepy(x: np.ndarray, level: int, seed: int) -> dict[str, float]:
     return {"y": NAMED["hartmann6"].simulate(x, level).item(), "start": start, "end": time.time()}
 
 
-def busy(folder: Path, options: argparse.Namespace) -> None:
+def busy_row(folder: Path, workers: int, count: int) -> list[object]:
     simulator = mfbo.Simulator(sleepy, NAMED["hartmann6"].costs, fidelities=[0, 1], stochastic=True, noise=False)
-    keywords = {"workers": options.workers, "max_runs": options.runs, "store": folder / "busy.db", "seed": 0}
+    keywords = {"workers": workers, "max_runs": count, "store": folder / f"{workers}.db", "seed": 0}
     began, processor = time.time(), time.process_time()
-    runs = mfbo.minimize(simulator, [(0, 1)] * 6, objective="y", budget=options.runs / 2, **keywords).history
+    runs = mfbo.minimize(simulator, [(0, 1)] * 6, objective="y", budget=count / 2, **keywords).history
     ended, processor = time.time(), time.process_time() - processor
 
-    def share(start: float, end: float) -> float:
-        return (runs["end"].clip(start, end) - runs["start"].clip(start, end)).sum() / (end - start) / options.workers
+    def share(start: float, end: float) -> str:
+        worked = (runs["end"].clip(start, end) - runs["start"].clip(start, end)).sum()
+        return f"{worked / (end - start) / workers:.0%}"
 
-    print(
-        f"{options.workers} workers, {len(runs)} runs in {ended - began:.0f} s: busy {share(began, ended):.1%} of the "
-        f"whole call, and {share(runs['start'].min(), runs['start'].max()):.1%} from the first start to the last. "
-        f"The loop took {processor / len(runs) * 1e3:.0f} ms of CPU per run."
-    )
+    shares = share(runs["start"].min(), runs["start"].max()), share(began, ended)
+    return [workers, len(runs), *shares, f"{processor / len(runs) * 1e3:.0f} ms"]
 
 
-def trial_costs(name: str, seed: int, workers: int) -> tuple[list[float], list[float]]:
+def busy(folder: Path, options: argparse.Namespace) -> None:
+    mfbo.minimize(forrester, [(0, 1)], budget=6)  # It pays for the imports.
+    sizes = [(options.workers, options.runs)] if options.workers else [(8, 200), (64, 400)]
+    header = ["Workers", "Runs", "Busy, first start to last start", "Busy, whole call", "The loop's CPU a run"]
+    print(markdown_table(header, [busy_row(folder, *size) for size in sizes]))
+
+
+def trial_costs(name: str, seed: int, workers: int, budget: float | None) -> tuple[list[float], list[float]]:
     """The advised and the verified cost of each target. A run is charged when it ends, as `history` lists it."""
-    problem = NAMED[name]
+    problem = replace(NAMED[name], budget=budget or NAMED[name].budget)
     trial, rng = Trial(problem, REFERENCES[name], seed), np.random.default_rng(seed)
     loop = mfbo.Loop(
         mfbo.tasks.Minimize(), [(0, 1)] * problem.dimension, problem.costs, budget=problem.budget, seed=seed
@@ -255,10 +264,11 @@ def trial_costs(name: str, seed: int, workers: int) -> tuple[list[float], list[f
 
 
 def quality(folder: Path, options: argparse.Namespace) -> None:
-    print(f"{'problem':12} advised: serial, {options.workers} workers, ratio | verified: the same")
+    workers, seeds = options.workers or 8, range(options.seeds)
+    print(f"{'problem':12} advised: serial, {workers} workers, ratio | verified: the same")
     rows = []
     for name in options.problems:
-        costs = np.array([[trial_costs(name, s, w) for s in range(options.seeds)] for w in (1, options.workers)])
+        costs = np.array([[trial_costs(name, s, w, options.budget) for s in seeds] for w in (1, workers)])
         rows.append(gmean(costs, axis=(1, 3)).T)
         print(f"{name:12}", " | ".join(f"{a:6.2f} {b:6.2f} {b / a:5.2f}" for a, b in rows[-1]), flush=True)
     print(f"{'together':12}", " | ".join(f"{a:6.2f} {b:6.2f} {b / a:5.2f}" for a, b in gmean(rows)))
@@ -270,7 +280,8 @@ def main() -> None:
     parser.add_argument("part", choices=parts)
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--small-disk", help="a folder on a disk of under 1 MB; otherwise files' sizes are limited")
-    parser.add_argument("--workers", type=int, default=8)
+    parser.add_argument("--workers", type=int)
+    parser.add_argument("--budget", type=float, help="for quality, in place of each problem's own")
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--problems", nargs="+", choices=NAMED, default=list(NAMED))

@@ -22,7 +22,7 @@ from mfbo.tasks.base import BUDGET_SPENT, EXHAUSTED, Proposal, Stop, Wait
 from mfbo.tasks.chosen_level import CHOSEN, spread_at
 from mfbo.tasks.convergence import CONVERGED, is_endless, overlong
 from mfbo.tasks.explanation import Chances
-from mfbo.tasks.optimize import confirmation, heuristics
+from mfbo.tasks.optimize import confirmation, heuristics, workers
 from mfbo.tasks.optimize.baseline import baseline_values, next_baseline
 from mfbo.tasks.optimize.chances import chances
 from mfbo.tasks.optimize.constrained import ConstrainedAcquisition
@@ -37,10 +37,8 @@ from mfbo.tasks.repeats import already_run
 from mfbo.tasks.start import farthest
 from mfbo.tasks.study import Study
 
-#: The most runs pending at the target, while cheap ones can keep workers busy for less.
-MOST_PENDING = 3
-#: The last run waits for the others' answers, but for stragglers that cost this share of what has been spent.
-STRAGGLERS = 0.02
+#: Budget that the last run at the target cannot use goes on cheap runs, down to this share of its gain per cost.
+LEFTOVER_WORTH = 1 / 30
 #: The target is run this often before a small expected gain is believed.
 LEAST_RUNS = 4
 WITHIN_TOLERANCE = Stop("the expected gain fell below the tolerance")
@@ -79,7 +77,8 @@ class Optimizer:
         return OptimizationResult(study, surrogate, partial(starting_run, surrogate))
 
     def propose(self, study: Study) -> Proposal | Stop | Wait:
-        if _runs_allowed(study) >= 2 and not _is_blind(study) and (following := next_in_round(study, self.region)):
+        following = next_in_round(study, self.region)
+        if following and _runs_allowed(study) >= 2 and not workers.is_blind(study):
             return following
         surrogate = self._surrogate(study)
         levels, target, members = surrogate.levels, surrogate.target, self.region.members
@@ -98,8 +97,7 @@ class Optimizer:
         cost = surrogate.reserve
         # How many more runs the target can have.
         left = np.floor(min(study.remaining / cost + 1e-9 if cost else np.inf, _runs_allowed(study)))
-        awaited = study.pending and study.held >= STRAGGLERS * study.spent
-        if _is_blind(study) or (awaited and study.can_wait and left < 2 and levels == [target]):
+        if workers.is_blind(study) or (left < 2 and levels == [target] and workers.last_run_waits(study)):
             return Wait()
         if not surrogate.modelled:
             return _spread(surrogate, levels)
@@ -136,12 +134,15 @@ class Optimizer:
 
     def _search(self, study: Study, levels: Sequence[float], last: bool) -> Proposal | Stop | Wait:
         surrogate, choice = self._surrogate(study), None
-        if len(levels) > 1 and _target_is_busy(study, levels[0]):
+        room = workers.room_at_target(study, levels[0]) if len(levels) > 1 else np.inf
+        if room <= 0:
             choice = self._choose(surrogate, levels[:-1])
+        elif room < np.inf and not last and workers.target_lags(surrogate):
+            choice = self._choose(surrogate, levels[-1:])
         if choice is None or choice.worth == -np.inf:
             choice = self._choose(surrogate, levels)
         if last and (choice.level == surrogate.target or choice.worth == -np.inf):
-            choice = Step(surrogate, levels).confirm()
+            choice = self._with_leftover(surrogate, levels, choice) or Step(surrogate, levels).confirm()
         if choice.worth == -np.inf:
             return BUDGET_SPENT if study.fidelities.measured else EXHAUSTED
         if self.tolerance and choice.worth < np.log(self.tolerance) and _settled(surrogate):
@@ -149,7 +150,15 @@ class Optimizer:
             choice = Step(surrogate, levels).confirm()
             if choice.worth < np.log(self.tolerance):
                 return confirmation.before_stopping(surrogate) or WITHIN_TOLERANCE
-        return propose_round(surrogate, choice._replace(tried=None) if choice.origin == "confirm" else choice)
+        most = 1 if choice.origin == "confirm" else max(room, 1) if choice.level == surrogate.target else np.inf
+        return propose_round(surrogate, choice, most)
+
+    def _with_leftover(self, surrogate: OptimizationSurrogate, levels: Sequence[float], best: Choice) -> Choice | None:
+        """A cheap run that is worth less than the `best`, from budget that the last run at the target cannot use."""
+        if len(levels) == 1 or best.worth == -np.inf:
+            return None
+        cheap = self._choose(surrogate, levels[:-1])
+        return cheap if cheap.worth >= best.worth + np.log(LEFTOVER_WORTH) else None
 
     def _choose(self, surrogate: OptimizationSurrogate, levels: Sequence[float]) -> Choice:
         if self.acquisition is None:
@@ -184,25 +193,6 @@ def _spread(surrogate: OptimizationSurrogate, levels: Sequence[float]) -> Propos
 
 def _settled(surrogate: OptimizationSurrogate) -> bool:
     return len(surrogate.front) > 0 and surrogate.estimates.counts.sum() >= LEAST_RUNS
-
-
-def _is_blind(study: Study) -> bool:
-    """Whether to wait for answers, since a host of workers must not spend the budget without any."""
-    return study.can_wait and study.held > max(study.budget / 3, 8 * (study.cost(study.fidelities.target) or 0.0))
-
-
-def _target_is_busy(study: Study, cheapest: float) -> bool:
-    """Whether a spare worker is better spent on a cheap run than on one more at the target, chosen blind."""
-    target = study.fidelities.target
-    waiting = sum(request.level == target for request in study.pending)
-    if not study.can_wait or not waiting:
-        return False
-    cheap, dear = ([e for e in study.evaluations if e.request.level == level] for level in (cheapest, target))
-    cheap_rate, dear_rate = (
-        sum(e.cost for e in own) / (sum(e.seconds or 0 for e in own) or np.nan) for own in (cheap, dear)
-    )
-    # Where cost is time, a busy worker spends the budget at the same rate whatever it runs.
-    return waiting >= min(1 + len(dear), MOST_PENDING) and not cheap_rate > dear_rate / 3
 
 
 def _runs_allowed(study: Study) -> float:

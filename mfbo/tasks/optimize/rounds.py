@@ -47,14 +47,16 @@ def round_length(surrogate: OptimizationSurrogate, level: float) -> int:
     if not (cost := study.cost(level)):
         return 1
     if level < surrogate.target and surrogate.cheap_rounds:
-        harmless = max(OF_STREAK * len(surrogate.cheap_streak), OF_TARGET * surrogate.reserve / cost - 1)
+        # While a run is pending at the target, cheap ones are chosen only because workers are free.
+        streak = 0 if surrogate.awaits_target else len(surrogate.cheap_streak)
+        harmless = max(OF_STREAK * streak, OF_TARGET * surrogate.reserve / cost - 1)
         extra = max(extra, min(GROWTH * np.count_nonzero(surrogate.runs.levels == level), harmless))
     return int(max(min(1 + extra, OF_REMAINING * (study.remaining - surrogate.reserve) / cost, LONGEST), 1))
 
 
-def propose_round(surrogate: OptimizationSurrogate, choice: Choice) -> Proposal:
-    """The run of `choice`. Any that follow it wait in the study's memory."""
-    values = _round(surrogate, choice, round_length(surrogate, choice.level))
+def propose_round(surrogate: OptimizationSurrogate, choice: Choice, most: float) -> Proposal:
+    """The run of `choice`, as the first of at `most` so many. The others wait in the study's memory."""
+    values = _round(surrogate, choice, int(min(round_length(surrogate, choice.level), most)))
     if len(values) == 1:
         return surrogate.proposal(choice.values, choice.level, choice.origin)
     for _ in values[1:]:
@@ -85,9 +87,13 @@ def _round(surrogate: OptimizationSurrogate, choice: Choice, length: int) -> Arr
 
 
 def next_in_round(study: Study, region: Region) -> Proposal | None:
-    """The next run of a round in progress, unless one has failed since, or it would leave the target too little."""
+    """The next run of a round in progress, unless it would leave the target too little.
+
+    A failure ends a round, and so does an answer from a higher level than the round's.
+    """
     if not study.memory or (following := queued(study, region)) is None:
         return None
-    failed = any(run.failure for run in study.evaluations[study.memory["told"] :])
-    reserve = study.cost(study.fidelities.target) or 0.0
-    return following if study.affords((following.cost or 0.0) + reserve) and not failed else None
+    since = study.evaluations[study.memory["told"] :]
+    if any(run.failure or run.request.level > following.level for run in since):
+        return None
+    return following if study.affords((following.cost or 0.0) + (study.cost(study.fidelities.target) or 0.0)) else None

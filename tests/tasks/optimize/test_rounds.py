@@ -7,7 +7,9 @@ from scipy.spatial.distance import pdist
 import mfbo
 from mfbo.models.search import SearchModel
 from mfbo.tasks.optimize import rounds
+from mfbo.tasks.optimize.planner import Optimizer
 from mfbo.tasks.optimize.rounds import PenalisedGains
+from mfbo.tasks.optimize.step import Choice
 
 CUBE, COSTS = [(0, 1)] * 3, {"coarse": 0.001, "fine": 1.0}
 
@@ -103,3 +105,23 @@ def test_hyperparameters_are_kept_only_while_the_runs_are_much_the_same(change, 
     with mock.patch.object(SearchModel, "fit", autospec=True, side_effect=SearchModel.fit) as fit:
         loop.ask(fidelity="coarse")
     assert fit.call_count == refits
+
+
+def test_many_workers_keep_a_few_runs_pending_at_the_target():
+    loop = mfbo.Loop(mfbo.tasks.Minimize(), CUBE, {"coarse": 0.1, "fine": 1}, budget=500, seed=0, data=given())
+    for _ in range(2):
+        step(loop, fidelity="fine")
+    assert [loop.ask(can_wait=True).fidelity for _ in range(60)].count("fine") == 3
+
+
+def test_what_the_last_run_at_the_target_cannot_use_goes_on_cheap_runs():
+    simulator = mfbo.Simulator(ripples, fidelities=list(COSTS), costs=[1, 20])
+
+    # The search is made to prefer the target, by less than the margin.
+    def choose(self, surrogate, levels):
+        values = surrogate.region.sample(1, surrogate.study.rng("any", surrogate.study.next_id))[0]
+        return Choice(values, levels[-1], worth=levels[-1], origin="search")
+
+    with mock.patch.object(Optimizer, "_choose", choose):
+        result = mfbo.minimize(simulator, CUBE, budget=55, seed=0, data=given())
+    assert result.history.query("run_origin != 'data'")["run_cost"].tolist() == [20] + [1] * 15 + [20]
