@@ -76,10 +76,7 @@ class ModelAverage:
     def _link(self, parents: list[int], scaling: Scaling) -> None:
         """Screen each parent, try every form on the best, and add more parents for as long as they help."""
         screened = {
-            parent: max(
-                self._try(Form("linear", (parent,)), restarts=3), self._try(Form("nonlinear", (parent,)), restarts=3)
-            )
-            for parent in parents
+            p: max(self._try(Form(kind, (p,)), restarts=3) for kind in ("linear", "nonlinear")) for p in parents
         }
         first, *others = sorted(parents, key=lambda parent: (-screened[parent], -parent))
         # Only levels in the same units can differ by a mere correction, and it takes a few runs to show a plane.
@@ -102,11 +99,8 @@ class ModelAverage:
         best = max([replace(best, kernel=kernel) for kernel in AUTO_KERNELS], key=partial(self._try, source=best))
         runs, width = self.subset.training.x.shape
         # Bends and a ridge have a parameter for each input, which a few runs could fit to anything.
-        for extra, wanted in {
-            BENT: runs >= 4 * width + 8,
-            RIDGE: runs >= 4 * width + 8 > 12,
-            SEPARABLE: runs >= 8,
-        }.items():
+        many = runs >= 4 * width + 8
+        for extra, wanted in {BENT: many, RIDGE: many and width > 1, SEPARABLE: runs >= 8}.items():
             if wanted and self._leads(form := replace(best, extras=(*best.extras, extra)), best, best):
                 best = form
         # Where the noise is declared, nothing else can take up fine detail. Roughness can pass for a skew.
@@ -122,8 +116,7 @@ class ModelAverage:
 
     def _try(self, form: Form, source: Form | None = None, restarts: int = 1) -> float:
         """The log evidence of `form`, which is fitted unless it has been: from the mode of a simpler `source`."""
-        plainest = form in (Form("alone"), Form("linear", form.parents))
-        if form not in self.fits and (self.shortlist is None or plainest or form.name in self.shortlist):
+        if form not in self.fits and self._admits(form):
             link = Link.of(self.chain, self.subset, form)
             before = source and self.fits[source][0]
             mode = continued(link, before) if before else fit_link(link, self.rng, restarts, self.warm)
@@ -133,6 +126,20 @@ class ModelAverage:
                 return -np.inf
             self.fits[form] = mode, Laplace.of(mode.problem, mode.parameters)
         return self.fits[form][1].log_evidence if form in self.fits else -np.inf
+
+    def _admits(self, form: Form) -> bool:
+        """Whether it is one of the plainest, or on the way to one on the shortlist."""
+        if self.shortlist is None or form in (
+            Form("alone"),
+            Form("alone", (), "matern52"),
+            Form("linear", form.parents),
+        ):
+            return True
+        return any(
+            (own.kind, own.parents, own.extras[: len(form.extras)]) == (form.kind, form.parents, form.extras)
+            and (own.kernel == form.kernel or {own.kernel, form.kernel} == {*AUTO_KERNELS})
+            for own in map(Form.named, self.shortlist)
+        )
 
     @property
     def evidence(self) -> dict[str, float]:

@@ -134,7 +134,7 @@ class Automatic(ScalarModel):
         """By the evidence of some of the runs, under a few of the forms."""
         some = training.rows(thinned(training.levels, SEARCH_RUNS // 2, rng))
         shortlists = {
-            level: {"alone matern52", f"quadratic matern52 {level - 1}", f"nonlinear rbf {level - 1}"}
+            level: {f"quadratic matern52 {level - 1}", f"nonlinear rbf {level - 1}"}
             for level in range(training.fidelities.count)
         }
 

@@ -16,7 +16,6 @@ MODELS = {
     "displaced": "co-kriging on {}, with its inputs shifted and stretched",
     "additive": "{} plus a correction",
     "linear": "co-kriging on {}",
-    "varying": "co-kriging with a varying rho on {}",
     "quadratic": "a quadratic function, with varying coefficients, of {}",
     "nonlinear": "a non-linear function (NARGP) of {}",
 }

@@ -18,6 +18,7 @@ the covariance.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -31,8 +32,8 @@ from mfbo.models.chain.kernels import Ancestor, Displacement, Held, Modulated, R
 from mfbo.models.search.separable import Separable
 from mfbo.space import Space
 
-#: The degree of each kind's trend, where it is not 1. Plain and flexible kinds side by side beat a compromise.
-DEGREES = {"alone": 2, "warped": 2, "similar": 2, "additive": 2, "varying": 2, "quadratic": 2, "nonlinear": 0}
+#: The degree of each kind's trend, where it is not 2. Plain and flexible kinds side by side beat a compromise.
+DEGREES = {"additive": 0, "linear": 1, "displaced": 1, "nonlinear": 0}
 FLEXIBLE_RHO = {"varying": 0.5, "quadratic": 0.5, "nonlinear": 0.0}
 #: The name of a kernel that is mostly a gently curved plane: its lengthscales exceed the space.
 GENTLE = "gentle"
@@ -100,26 +101,25 @@ class Form:
             return inherited if self.kind == "similar" else Modulated(inherited, inputs.stop)
         if not self.extras:
             return self._on_inputs(space, typical, ancestor)
-        latent = Reshaped(self._stationary(space, typical, ancestor), BENT in self.extras, RIDGE in self.extras)
+        latent: Any = Reshaped(self._stationary(space, typical, ancestor), BENT in self.extras, RIDGE in self.extras)
         latent = Separable(latent) if SEPARABLE in self.extras else latent
         return OnColumns(Nugget(latent, RARE_NUGGET) if NUGGET in self.extras else latent, inputs)
 
     def covariance(self, training: Training, ancestor: Ancestor | None = None) -> Terms:
         """For the runs of one level. The discrepancy comes first."""
         space, runs, width = training.space, len(training), training.x.shape[1]
-        degree = DEGREES.get(self.kind, 1) if self.degree is None else self.degree
+        degree = DEGREES.get(self.kind, 2) if self.degree is None else self.degree
         discrepancy, follows = self._discrepancy(space, ancestor), bool(self.parents) and self.kind != "similar"
         # Each term, with its typical size and the width of the prior on the log of that size.
         terms: dict[str, tuple[Latent, float, float]] = {
             "discrepancy": (discrepancy, 0.2, 2.0) if follows else (discrepancy, 1.0, 1.5)
         }
         if self.kind == "similar":
+            # A few runs may be close by chance, so its size is held near the level's own.
             terms["discrepancy"] = discrepancy, 1.0, 0.5
         if self.kernel == GENTLE:
             # It varies by its size over its lengthscale, perhaps along just the inputs that the parent leaves out.
             terms["discrepancy"], degree = (self._on_inputs(space, 2.0, None), 1.0, 2.0), 0
-        if self.kernel == INHERITED and self.kind == "additive":
-            degree = 0
         linear = Regression(width, inputs=True, parents=False)
         if degree:
             terms["trend"] = linear, (0.7 if degree == 1 else 1.5) if follows else 0.4, 1.2

@@ -7,7 +7,7 @@ import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.gp.covariance import LinearCovariance
-from mfbo.gp.kernels import Latent, Pullback, Stationary, correlation, squared_distances
+from mfbo.gp.kernels import Latent, Pullback, Regression, Stationary, correlation, squared_distances
 from mfbo.gp.loadings import Scales
 from mfbo.gp.priors import Prior
 
@@ -109,8 +109,11 @@ class Reshaped:
 
 @dataclass(frozen=True, eq=False)
 class Ancestor:
-    """What is known of the level that others descend from. As a latent function, it is that level's own correlation,
-    and its one parameter stretches every lengthscale alike: a few runs can settle that much."""
+    """What is known of the level that others descend from.
+
+    As a latent function it is that level's own correlation, and its one parameter stretches every lengthscale alike:
+    a few runs can settle that much.
+    """
 
     latent: Latent
     parameters: Array
@@ -143,7 +146,7 @@ class Ancestor:
 class Held:
     """A latent function at the centre of its prior."""
 
-    prior = Prior.of(0, 0.0, 1.0, (0.0, 0.0))
+    prior = Regression.prior
 
     def __init__(self, latent: Latent) -> None:
         self.latent = latent
@@ -187,12 +190,13 @@ class Modulated:
 class Displacement:
     """(s + t x)' grad m(x), with standard normal s and t: what a small shift and stretch of each input add to m."""
 
-    prior = Prior.of(0, 0.0, 1.0, (0.0, 0.0))
+    prior = Regression.prior
     #: Of the central differences: long enough to pass over the wiggles of a fitted mean.
     STEP = 0.02
 
     def __init__(self, mean: Callable[[Array], Array], runs: Array) -> None:
-        self.mean, self._known = mean, {}
+        self.mean = mean
+        self._known: dict[bytes, Array] = {}
         self.size = np.sqrt((self._features(runs) ** 2).sum(axis=1).mean()) + 1e-9
 
     def _features(self, x: Array) -> Array:

@@ -26,8 +26,8 @@ ACCURATE = Stop("the accuracy was reached")
 ENDLESS_ACCURACY = 1e-3
 #: The target keeps this share of what is spent: only its runs can show that a cheap level misleads.
 TARGET_SHARE = 0.3
-#: Until the cheapest level's own shape is known, nothing can show how the target follows it. So it is learnt for its
-#: own sake, up to this share of the budget and this many runs per input.
+#: Until the cheapest level is predicted well, nothing can show how the target follows it, and a link that is not
+#: linear is never found. So it is learnt for its own sake, up to this share of the budget and this many runs per input.
 SURVEY_SHARE, SURVEY_RUNS = 0.35, 40
 #: Once the target is out of reach, at most this many runs spend what is left on cheaper levels.
 MOST_LEFTOVER_RUNS = 50
