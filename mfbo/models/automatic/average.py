@@ -20,6 +20,8 @@ from mfbo.models.chain.propagation import Propagation
 
 #: The prior chance that the levels below are of no use. Forms without a parent share it, and the others the rest.
 UNRELATED = 0.1
+#: A log Bayes factor that settles a choice (Kass and Raftery, 1995).
+VERY_STRONG = 5.0
 #: A level is regressed on at most this many others at once.
 MOST_PARENTS = 4
 #: The kinds and kernels that are tried on a level's best parent.
@@ -97,6 +99,9 @@ class ModelAverage:
         """Each addition to the best kernel of the level's own is kept if it raises the evidence."""
         best = max((form for form in self.fits if form.kernel in AUTO_KERNELS), key=self._try)
         best = max([replace(best, kernel=kernel) for kernel in AUTO_KERNELS], key=partial(self._try, source=best))
+        alone = max((form for form in self.fits if not form.parents), key=self._try)
+        # An addition would help the level alone as much, and must not be what makes a weak link lead.
+        best = best if self._try(best) - self._try(alone) > VERY_STRONG else alone
         runs, width = self.subset.training.x.shape
         # Bends and a ridge have a parameter for each input, which a few runs could fit to anything.
         many = runs >= 4 * width + 8

@@ -19,7 +19,7 @@ from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training, thinned
 from mfbo.gp.wrapped import Extrapolating, Unwarped
 from mfbo.models import routing
-from mfbo.models.automatic.average import ModelAverage, in_units
+from mfbo.models.automatic.average import VERY_STRONG, ModelAverage, in_units
 from mfbo.models.automatic.continuous import fit_continuous, restore_continuous
 from mfbo.models.automatic.decades import Knees, spans_decades
 from mfbo.models.automatic.notes import describe
@@ -34,8 +34,6 @@ NEAR = 3
 #: With more outputs than this, a few probes try every form, and the rest only those that the probes found useful.
 MANY_OUTPUTS = 12
 PROBES = 4
-#: A wrong logarithm magnifies errors at the peaks, so it needs this log Bayes factor (Kass and Raftery, 1995).
-VERY_STRONG = 5.0
 #: For each level, the names of the forms worth trying; None for all.
 Shortlists = Mapping[int, set[str]] | None
 
@@ -144,6 +142,7 @@ class Automatic(ScalarModel):
             return log_jacobian + sum(max(level.values(), default=0.0) for level in record)
 
         plain, logarithmic = Knees.candidates(training)
+        # A wrong logarithm magnifies errors at the peaks.
         return logarithmic if log_evidence(logarithmic) - log_evidence(plain) > VERY_STRONG else plain
 
     def _fit_levels(

@@ -66,6 +66,11 @@ class Form:
     def shape(self) -> str:
         return self.kernel if self.kernel in SHAPES else "matern52" if self.kernel == GENTLE else "rbf"
 
+    @property
+    def straight(self) -> bool:
+        """Whether its slope in the parents is the same everywhere."""
+        return self.kind == "similar" or (self.kind in ("fixed", "additive", "linear") and self.kernel != INHERITED)
+
     @staticmethod
     def named(name: str) -> "Form":
         kind, kernels, *parents = name.split()

@@ -193,7 +193,9 @@ class Link(LinearProblem):
         """R, (parents, n)"""
         if (pilot := self.pilot) is None:
             return np.tile(self.rho[:, None], len(z))
-        return np.array([pilot.mean(z + step, 0) - pilot.mean(z - step, 0) for step in self._steps]) / (2 * STEP)
+        at = z[:1] if self.form.straight else z
+        rises = [np.subtract(*np.split(pilot.mean(np.vstack([at + step, at - step]), 0), 2)) for step in self._steps]
+        return np.broadcast_to(np.array(rises) / (2 * STEP), (len(rises), len(z)))
 
     @cached_property
     def run_slopes(self) -> Array:
