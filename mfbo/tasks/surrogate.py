@@ -24,7 +24,7 @@ from mfbo.tasks.result import emulator_of
 from mfbo.tasks.study import Study
 
 #: Raise it when a model's state changes its meaning: stored studies then refit from the beginning.
-WARM_START_FORM = 3
+WARM_START_FORM = 4
 #: Up to this many runs at the target, each one calls for a refit.
 FEW_RUNS = 100
 

@@ -11,9 +11,11 @@ from scipy import optimize, special
 import mfbo
 from mfbo.fidelities import Fidelities
 from mfbo.gp.kernels import Nugget, Stationary
+from mfbo.gp.oblique import Oblique
 from mfbo.models import Training
 from mfbo.models.search import SearchModel, links
 from mfbo.models.search.evidence import Evidence, sample
+from mfbo.models.search.guide import Sites
 from mfbo.models.search.separable import Separable, terms
 from mfbo.models.search.skew import warps
 from mfbo.space import as_space
@@ -48,10 +50,10 @@ def test_each_component_is_a_gaussian_process_conditioned_on_the_targets_runs(tr
     posterior, x = fitted(training).outputs[0], np.random.default_rng(1).random((5, 2))
     points = np.vstack([posterior.x, x])
     mean, covariance = posterior.lower.mean(points, 0), posterior.lower.covariance(points, 0, points, 0)
-    means, covariances = posterior.components(x, [1])
+    (means, covariances), sites = posterior.components(x, [1]), posterior.guide.sites(points)
     for k, scale in enumerate(posterior.scales):
-        rho = scale * posterior.links.shared[k] / posterior.spread
-        prior = rho**2 * covariance + scale**2 * (posterior.links.matrix(points, points)[k] + links.CONSTANT)
+        rho = scale * posterior.links.shared[k] / posterior.guide.spread
+        prior = rho**2 * covariance + scale**2 * (posterior.links.matrix(sites, sites)[k] + links.CONSTANT)
         weights = np.linalg.solve(prior[:4, :4] + scale**2 * posterior.links.noise[k] * np.eye(4), prior[:4, 4:])
         gaps = posterior.y[k] - rho * mean[:4]
         np.testing.assert_allclose(
@@ -80,10 +82,10 @@ def test_a_pending_run_removes_variance_but_moves_no_mean(training):
 
 def test_the_sampler_agrees_with_importance_sampling():
     rng, below = np.random.default_rng(0), np.array([-1.0, 0.2, 1.1, -0.4])
+    sites = Sites(np.array([[0.1], [0.4], [0.7], [0.9]]), below, np.array([[1.0], [1.2], [-0.3], [-1.2]]))
     evidence = Evidence(
-        np.array([[0.1], [0.4], [0.7], [0.9]]),
         below + [0.3, -0.5, 0.2, 0.6],
-        links.Below(below, 1e-4 * np.eye(4), np.zeros(1), 0.0, 1.0),
+        links.Below(sites, 1e-4 * np.eye(4), np.zeros(1), 0.0),
         links.LinkFamily(np.zeros(1, int), 1.0, noisy=True, nugget=False, warped=True),
     )
     draws = rng.standard_normal((40_000, links.SHARED + 1))
@@ -132,7 +134,7 @@ def test_what_features_miss_in_a_pool_still_passes_from_the_cheap_level():
     np.testing.assert_allclose(posterior.mean(x, 1), 2 * unexplained, atol=0.3)
 
 
-@pytest.mark.parametrize("form", [Nugget, Separable])
+@pytest.mark.parametrize("form", [Nugget, Separable, Oblique, lambda plain: Separable(Oblique(plain))])
 def test_a_kernels_gradient_and_diagonal(form):
     rng, kernel = np.random.default_rng(0), form(Stationary("matern52", np.array([0, 1, 1]), 0.3))
     x, weights = rng.random((6, 3))[[0, 0, 1, 2, 3, 4]], np.cov(rng.normal(size=(6, 9)))
@@ -175,3 +177,40 @@ def test_one_run_that_agrees_with_a_limited_outputs_cheap_level_is_evidence_of_a
     training = training_of([x, x[3:4]], [np.sin(5 * x[:, 0]), np.sin(5 * x[3]) + offset])
     fits = [SearchModel(limited=limited).fit(training, np.random.default_rng(seed)) for seed in range(10)]
     assert (np.mean([fit.outputs[0].links.own > 0.7 for fit in fits]) < 0.08) == trusted
+
+
+@pytest.mark.parametrize(("inputs", "sizes"), [(1, [8, 2]), (3, [25, 3]), (3, [25, 8, 3]), (13, [30, 2])])
+def test_the_slopes_are_those_of_the_mean_of_the_level_below(inputs, sizes):
+    rng = np.random.default_rng(0)
+    xs, x = [rng.random((size, inputs)) for size in sizes], rng.random((4, inputs))
+    ys = [(1 + k) * np.sin(3 * own.sum(axis=1)) + own[:, 0] ** (2 + k) for k, own in enumerate(xs)]
+    guide = fitted(training_of(xs, ys)).outputs[0].guide
+    steps = 1e-4 * np.eye(inputs)
+    changes = [guide.posterior.mean(x + h, guide.level) - guide.posterior.mean(x - h, guide.level) for h in steps]
+    np.testing.assert_allclose(guide.slopes(x), np.transpose(changes) / 2e-4, atol=1e-3)
+
+
+def test_a_displaced_level_is_put_right_by_a_few_runs():
+    def bumps(x):
+        return np.sin(9 * x[:, 0]) * np.cos(7 * x[:, 1])
+
+    x, shift = np.random.default_rng(0).random((270, 2)), [0.03, -0.02]
+    posterior = fitted(training_of([x[:70], x[:7]], [bumps(x[:70]), bumps(x[:7] + shift)])).outputs[0]
+    truth = bumps(x[70:] + shift)
+    assert np.std(posterior.mean(x[70:], 1) - truth) < 0.5 * np.std(bumps(x[70:]) - truth)
+
+
+def test_an_oblique_valley_is_learnt_better_than_by_lengthscales_alone():
+    x = np.random.default_rng(0).random((260, 3))
+    y = np.log1p((6 * (x @ [1, -1, 1] - 0.5)) ** 2) + x[:, 0]
+    plain = mfbo.fit(mfbo.Data.from_arrays([x[:60]], [y[:60]]), mfbo.models.CoKriging()).predict(x[60:]).mean
+    oblique = fitted(training_of([x[:60]], [y[:60]])).outputs[0].mean(x[60:], 0)
+    assert np.std(oblique - y[60:]) < 0.6 * np.std(plain - y[60:])
+
+
+@pytest.mark.parametrize(("factor", "offset"), [(1, 0), (1, 40), (1000, 0), (0.001, 5)])
+def test_the_scale_of_a_link_is_learnt_in_any_units(factor, offset):
+    x = np.linspace(0, 1, 11)[:, None]
+    y = np.sin(5 * x[:, 0])
+    posterior = fitted(training_of([x, x[::3]], [y, offset + factor * y[::3]])).outputs[0]
+    np.testing.assert_allclose((posterior.mean(x, 1) - offset) / factor, y, atol=0.15)

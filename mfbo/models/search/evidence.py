@@ -10,11 +10,12 @@ import numpy as np
 from scipy import special
 
 from mfbo.arrays import Array
+from mfbo.gp.stacks import half_log_determinants
 from mfbo.models.search.links import CONSTANT, Below, LinkFamily, Links
 from mfbo.models.search.skew import best_scale, warps
 
-#: The prior odds that two closely related levels are in the same units, where the form allows for that: most are, but
-#: a cheap level is often a proxy or lacks a factor.
+#: The prior odds that two closely related levels are in the same units: most are, but a cheap level is often a proxy or
+#: lacks a factor.
 SAME_UNITS = 2.5
 
 
@@ -22,7 +23,6 @@ SAME_UNITS = 2.5
 class Evidence:
     """The target's runs, against which hypotheses are weighed."""
 
-    x: Array
     y: Array
     below: Below
     form: LinkFamily
@@ -40,29 +40,33 @@ class Evidence:
         """Whether the runs favour some hypotheses over others."""
         return self.informative or (self.form.comparable and len(self.y) > 0)
 
-    def _same_units(self, links: Links) -> tuple[Array, Array]:
-        """The odds that the levels share their units, from how well they agree at the least run; and c / r."""
-        below, ratio = self.below, links.own / np.maximum(links.shared, 1e-3)
-        if not len(self.y) or not self.form.comparable:
-            return np.zeros(len(ratio)), ratio
+    def _same_units(self, ratio: Array) -> tuple[Array, Array]:
+        """For each c / r, the odds that the levels share their scale, and a log factor on the likelihood.
+
+        Only `comparable` levels count their agreement at the least run as evidence.
+        """
+        odds, below = SAME_UNITS * np.exp(-((ratio / 0.6) ** 2)), self.below
+        if not self.form.comparable or not len(self.y):
+            return odds, -np.log1p(odds)
         row = self.y.argmin()
-        gap = min(abs(below.least - below.mean[row]), 1e3)
+        gap = min(abs(below.least - below.sites.heights[row]), 1e3)
         # The first term keeps a chance agreement at one point from claiming a perfect link.
         variance = 0.3**2 + abs(below.covariance[row, row]) + 1.5 * ratio**2
-        return SAME_UNITS * np.exp(-((ratio / 0.6) ** 2)) * _normal_over_cauchy(gap, variance, 2.0), ratio
+        return odds * _normal_over_cauchy(gap, variance, 2.0), np.zeros(len(ratio))
 
     def explain(self, links: Links) -> tuple[Array, Array, Array]:
         """Each hypothesis's log likelihood, its 1 / t, and its warped runs (k, n)."""
         count, below = len(links.own), self.below
-        odds, ratio = self._same_units(links)
+        ratio = links.own / np.maximum(links.shared, 1e-3)
+        odds, log_factor = self._same_units(ratio)
         if not self.informative:
-            return np.log1p(odds), np.full(count, 1 / below.rate), np.tile(self.y, (count, 1))
+            return log_factor + np.log1p(odds), np.full(count, 1 / below.rate), np.tile(self.y, (count, 1))
         least, reach, freedom = self.y.min(), np.ptp(self.y), len(self.y) - 1
         unit = (self.y - least) / reach
         warp = warps(unit, links.skews * self.form.warped)
         y, log_slopes = warp.forward(unit), warp.log_slopes(unit)[0].sum(axis=1)
-        factor = links.factor(self.x, below.covariance, CONSTANT)
-        pair = np.stack([y, links.shared[:, None] * below.mean], axis=-1)
+        factor = links.factor(below.sites, below.covariance, CONSTANT)
+        pair = np.stack([y, links.shared[:, None] * below.sites.heights], axis=-1)
         whitened = np.linalg.solve(factor, pair - pair.mean(axis=1, keepdims=True))
         (square, product), (_, rest) = (whitened.transpose(0, 2, 1) @ whitened).transpose(1, 2, 0)
         # Unless the units are shared, the scale has a flat prior in logs. It is integrated out around its mode.
@@ -70,14 +74,12 @@ class Evidence:
         width = 1 / np.sqrt(freedom + square * scale**2)
         misfit = square * scale**2 - 2 * product * scale + rest
         log_likelihood = freedom * np.log(scale) - misfit / 2 + np.log(width) + log_slopes
-        log_likelihood -= np.log(np.einsum("kii->ki", factor)).sum(axis=1)
-        if odds.any():
-            gap = np.log(np.maximum(links.shared, 1e-3) * below.rate * reach / scale)
-            variance = width**2 + ratio**2 + 0.1**2
-            odds = odds * _normal_over_cauchy(gap, variance, 1.0)
-            pull = odds / (1 + odds) * width**2 / variance
-            log_likelihood += np.log1p(odds)
-            scale, width = scale * np.exp(pull * gap), width * np.sqrt(1 - pull)
+        gap = np.log(np.maximum(links.shared, 1e-3) * below.rate * reach / scale)
+        variance = width**2 + ratio**2 + 0.1**2
+        odds = odds * _normal_over_cauchy(gap, variance, 1.0)
+        log_likelihood += log_factor + np.log1p(odds) - half_log_determinants(factor)
+        pull = odds / (1 + odds) * width**2 / variance
+        scale, width = scale * np.exp(pull * gap), width * np.sqrt(1 - pull)
         return log_likelihood, reach / scale * np.exp(width * links.scale_offset), least + reach * y
 
     def log_likelihood(self, coordinates: Array) -> Array:

@@ -15,6 +15,7 @@ from mfbo.gp.priors import Prior
 from mfbo.gp.problem import LinearProblem
 from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
+from mfbo.models.search.guide import Guide
 from mfbo.models.search.links import Links
 
 
@@ -25,19 +26,19 @@ class LinkKernel:
     links: Links
     k: int
     lower: Posterior
-    level: float
+    guide: Guide
     #: r, per unit of `lower`.
     gain: float
     prior = Prior.of(0, 0.0, 1.0, (0.0, 0.0))
 
     def matrix(self, parameters: Array, x: Array, other_x: Array) -> Array:
         x, other_x = x[:, :-1], other_x[:, :-1]
-        below = self.lower.covariance(x, self.level, other_x, self.level)
-        return self.links.matrix(x, other_x)[self.k] + self.gain**2 * below
+        below = self.lower.covariance(x, self.guide.level, other_x, self.guide.level)
+        return self.links.matrix(self.guide.sites(x), self.guide.sites(other_x))[self.k] + self.gain**2 * below
 
     def diagonal(self, parameters: Array, x: Array) -> Array:
-        below = self.lower.moments(x[:, :-1], self.level)[1]
-        return self.links.diagonal(x[:, :-1])[self.k] + self.gain**2 * below
+        below = self.lower.moments(x[:, :-1], self.guide.level)[1]
+        return self.links.diagonal(self.guide.sites(x[:, :-1]))[self.k] + self.gain**2 * below
 
     def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
         return self.matrix(parameters, x, x), lambda sensitivity: np.empty(0)
@@ -45,7 +46,7 @@ class LinkKernel:
 
 def link_gp(runs: Training, kernel: LinkKernel, scale: float) -> ExactGP:
     """Of the target's warped `runs` over their `scale`. Its X is the features, the level below's mean, and a 0."""
-    below = kernel.lower.mean(runs.x, kernel.level)
+    below = kernel.lower.mean(runs.x, kernel.guide.level)
     alone = replace(runs, x=np.column_stack([runs.x, below]), levels=0 * below, fidelities=Fidelities((0,)))
     covariance = LinearCovariance(Tree.chain(np.array([-7.0]), np.zeros(1)), [kernel])
     scaling = Scaling(np.zeros(1), np.array([scale]), np.ones(1, bool))

@@ -1,10 +1,14 @@
 """Hypotheses about how the target follows from the level below it.
 
     t g(f_target(x)) = r h(x) + c delta(x) + constant,    r² + c² = 1
+    delta(x) = s(x)' grad m(x) + u(x, m(x)) + p(x)
 
-Here h is the level below, standardised, g is a warp, and delta is a stationary process plus a trend, one
-polynomial per input. A handful of runs cannot settle t, r or delta's lengthscales, and their most probable values are
-badly overconfident, so the search keeps several hypotheses.
+Here h is the level below, standardised, m is its mean, and g is a warp. The first term of delta is what displacing that
+level by a small s would add, as in space mapping; s is partly constant and partly a stationary process. u is stationary
+too, and may depend on m, so that the link need not be linear or monotone. p is a trend, one polynomial per input.
+
+A handful of runs cannot settle t, r or delta's shares and lengthscales, and their most probable values are badly
+overconfident, so the search keeps several hypotheses.
 """
 
 from dataclasses import dataclass
@@ -13,14 +17,16 @@ import numpy as np
 from scipy import special
 
 from mfbo.arrays import Array
-from mfbo.gp.kernels import SAME_POINT, correlation
+from mfbo.gp.kernels import SAME_POINT
 from mfbo.gp.kriging import cholesky
+from mfbo.gp.stacks import correlations, scaled_distances
 from mfbo.models.search import separable
+from mfbo.models.search.guide import Sites
 
 #: The variance of the constant, which is as good as flat.
 CONSTANT = 100.0
 #: Coordinates before the lengthscales'.
-SHARED = 11
+SHARED = 14
 
 #: The prior. One cheap level in ten says nothing of the target, and one in a hundred has the opposite sign.
 UNRELATED, OPPOSED = 0.1, 0.01
@@ -38,17 +44,15 @@ SKEW_WIDTH = 0.5
 class Below:
     """The level below, standardised, at the target's n runs."""
 
-    mean: Array  # (n,)
+    sites: Sites
     covariance: Array  # (n, n)
     #: Per input.
     log_lengthscales: Array
     #: The skew that would give the target's runs the same warp as this level's.
     skew: float
-    #: What one standard unit is, in its own units.
-    spread: float
-    #: If the target is in the same units: its least run in standard units, and those per unit of the target there.
-    least: float = 0.0
+    #: If the target is in the same units: standard units per unit of the target at its least run, and that run's value.
     rate: float = 1.0
+    least: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +67,7 @@ class LinkFamily:
     noisy: bool
     nugget: bool
     warped: bool
-    #: Whether the levels are likely to be in the same units, so that agreement at one run is evidence of a link.
+    #: Whether the levels are likely to share their zero too, so that agreement at one run is evidence of a link.
     comparable: bool = False
 
 
@@ -71,8 +75,8 @@ class Links:
     """k hypotheses, from their coordinates (k, SHARED + inputs). Each attribute has k rows."""
 
     def __init__(self, coordinates: Array, form: LinkFamily, below: Below) -> None:
-        kind, error, length, borrow, smooth, trend, decay, noise, nugget, skew = coordinates[:, : SHARED - 1].T
-        self.scale_offset = coordinates[:, SHARED - 1]
+        kind, error, length, borrow, smooth, trend, decay, noise, nugget, skew = coordinates[:, :10].T
+        shift, bend, height, self.scale_offset = coordinates[:, 10:SHARED].T
         share, inputs = special.ndtr(kind), coordinates.shape[1] - SHARED
         related = share > UNRELATED
         ratio = ERROR * np.exp(ERROR_WIDTH * error)
@@ -85,8 +89,12 @@ class Links:
         # A discrepancy often depends on the inputs as the level itself does.
         logs += (related * special.ndtr(borrow))[:, None] * np.clip(below.log_lengthscales - typical, -2, 2)
         self.skews += self.shared * below.skew * (self.shared > 0)
-        self.rates = np.exp(-logs)[:, None, form.owners]
-        self.smooth = smooth > 0
+        # Along m, u's lengthscale is about e standard units: mostly it is a slight change of the link's slope.
+        self._precisions = np.column_stack([np.exp(-2 * logs[:, form.owners]), related * np.exp(2.4 * height - 2)])
+        self._smooth = smooth > 0
+        # A displacement adds about half as much variance as the rest, and a quarter of it varies from place to place.
+        displaced = related * np.exp(1.6 * shift - 0.7) * (not form.nugget)
+        self._shift_variances = self.own**2 * displaced * special.expit(np.outer([-1, 1], 2 * bend - 1))
         # The trend's share: about a quarter of a discrepancy, and little of the target itself, but possibly all.
         share = special.expit(3 * trend - 1 - 3 * ~related)
         self._stationary_variance = self.own**2 * (1 - share)
@@ -99,29 +107,25 @@ class Links:
         # As `Nugget`'s prior: a twentieth of the variance.
         self.nugget = special.expit(2 * nugget - 3) if form.nugget else None
 
-    def _stationary(self, squared: Array) -> Array:
-        for shape, chosen in (("rbf", self.smooth), ("matern52", ~self.smooth)):
-            squared[chosen] = correlation(shape, squared[chosen])[0]
-        if self.nugget is not None:
-            squared += self.nugget[:, None, None] * ((squared > SAME_POINT) - squared)
-        return squared
-
-    def matrix(self, x: Array, other_x: Array) -> Array:
+    def matrix(self, sites: Sites, others: Sites) -> Array:
         """(k, n, m): the covariance of c delta."""
-        left, right = (x - 0.5) * self.rates, (other_x - 0.5) * self.rates
-        squared = -2 * left @ right.transpose(0, 2, 1)
-        squared += np.einsum("knd,knd->kn", left, left)[:, :, None]
-        squared += np.einsum("kmd,kmd->km", right, right)[:, None]
-        values = self._stationary(np.maximum(squared, 0, out=squared))
-        values *= self._stationary_variance[:, None, None]
-        values += (separable.terms(x).T * self._trend_variances[:, None]) @ separable.terms(other_x)
+        left, right = (np.column_stack([own.x, own.heights]) for own in (sites, others))
+        values = correlations(self._smooth, scaled_distances(self._precisions, left, right))[0]
+        if self.nugget is not None:
+            values += self.nugget[:, None, None] * ((values > SAME_POINT) - values)
+        constant_shift, varying_shift = self._shift_variances[..., None, None] * (sites.slopes @ others.slopes.T)
+        varying_shift += self._stationary_variance[:, None, None]
+        values *= varying_shift
+        values += constant_shift
+        values += (separable.terms(sites.x).T * self._trend_variances[:, None]) @ separable.terms(others.x)
         return values
 
-    def diagonal(self, x: Array) -> Array:
+    def diagonal(self, sites: Sites) -> Array:
         """(k, n)"""
-        return self._stationary_variance[:, None] + self._trend_variances @ separable.terms(x) ** 2
+        shift = np.outer(self._shift_variances.sum(axis=0), (sites.slopes**2).sum(axis=1))
+        return shift + self._stationary_variance[:, None] + self._trend_variances @ separable.terms(sites.x) ** 2
 
-    def factor(self, x: Array, below: Array, constant: float) -> Array:
-        """(k, n, n): the Cholesky factors of the covariance of runs at x, given that of the level `below`."""
-        matrix = self.matrix(x, x) + constant + (self.shared**2)[:, None, None] * below
+    def factor(self, sites: Sites, below: Array, constant: float) -> Array:
+        """(k, n, n): the Cholesky factors of the covariance of runs there, given that of the level `below`."""
+        matrix = self.matrix(sites, sites) + constant + (self.shared**2)[:, None, None] * below
         return cholesky(matrix, self.noise[:, None])[0]

@@ -7,32 +7,37 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities
 from mfbo.gp.fitting import SEARCH_RUNS
 from mfbo.gp.kernels import Latent, Nugget, Stationary
+from mfbo.gp.oblique import Oblique
 from mfbo.gp.posterior import Posterior
 from mfbo.gp.training import Training, thinned
 from mfbo.models.autoregressive import CoKriging
 from mfbo.models.base import Fit, Model, State
 from mfbo.models.search.evidence import Evidence, sample
+from mfbo.models.search.guide import Guide
 from mfbo.models.search.links import SHARED, Below, LinkFamily
 from mfbo.models.search.posterior import LinkedPosterior
 from mfbo.models.search.separable import Separable
 from mfbo.models.search.skew import WarpedKriging, groups, likeliest_skews, warped, warps
 from mfbo.space import Pool
 
-#: Enough that one of them is likely to be unrelated while that is still credible.
-HYPOTHESES = 16
+#: Enough that a few of them are unrelated while that is still credible.
+HYPOTHESES = 32
 #: Sweeps of the sampler after a new run at the target.
 SWEEPS = 30
 #: With more runs than this at the target, the most probable link is as good as an average.
 FEW_RUNS = 50
 #: A first fit takes hundreds of steps, so its early turns use at most this many runs.
 SKETCH_RUNS = 100
+#: The level below the target is standardised over its first runs, which are the most widely spread.
+STANDARD_RUNS = 200
 #: The cheapest level's lengthscales per root of the number of inputs are about the typical distance between two points
 #: of the cube, and seldom over four times that; a discrepancy's are longer.
 TYPICAL, WIDTH, DISCREPANCY = 0.4, 0.65, 0.6
+#: With more features than this, a search has fewer runs than it takes to learn how each pair of them mixes.
+MOST_OBLIQUE = 12
 
 
 class TightPriors(CoKriging):
@@ -51,7 +56,9 @@ class TightPriors(CoKriging):
         smooth = Stationary(kernel, space.owners, space.spread * (DISCREPANCY if position else TYPICAL), width)
         if self.nugget:
             return Nugget(smooth)
-        return Separable(smooth) if not position and len(smooth.prior) > 1 else smooth
+        if position or len(smooth.prior) == 1:
+            return smooth
+        return Separable(Oblique(smooth) if len(space.owners) <= MOST_OBLIQUE else smooth)
 
 
 class SearchOptions(NamedTuple):
@@ -116,16 +123,16 @@ def _linked(
     fidelities, top = training.fidelities, training.levels == training.fidelities.target
     runs, rest = training.rows(top), replace(training.rows(~top), fidelities=Fidelities(fidelities.labels[:-1]))
     lower, kriging = _kriging(rest, options, state.get("lower"), rng)
-    below, offset = _below(lower, runs.x, runs.y[:, 0])
+    guide = Guide.of(lower, rest.x[:STANDARD_RUNS])
+    below = _below(lower, guide, runs, options.comparable)
     owners, noisy = np.unique(training.space.owners, return_inverse=True)[1], bool(np.isnan(runs.noise_std).any())
     form = LinkFamily(owners, training.space.spread, noisy, options.nugget, options.warp, options.comparable)
-    evidence = Evidence(runs.x, runs.y[:, 0], below, form)
+    evidence = Evidence(runs.y[:, 0], below, form)
     state = state if rng is None else {"lower": kriging} | _hypotheses(evidence, state, rng)
     links = evidence.links(np.array(state["coordinates"]))
     _, scales, values = evidence.explain(links)
     warp = warps(evidence.y, links.skews * (options.warp and evidence.informative)) if len(runs) else lower.warp
-    target = fidelities.target
-    return LinkedPosterior(lower, target, links, offset, below.spread, scales, runs, runs.x, values, warp, state), state
+    return LinkedPosterior(lower, fidelities.target, links, guide, scales, runs, runs.x, values, warp, state), state
 
 
 def _kriging(
@@ -146,27 +153,23 @@ def _kriging(
     return WarpedKriging(model, training, state), state
 
 
-def _below(lower: WarpedKriging, x: Array, y: Array) -> tuple[Below, float]:
-    """The highest of the lower levels as the target's runs see it, and its typical value."""
-    problem = lower.problem
-    level, seen = problem.training.fidelities.target, problem.training.x[:200]
-    means, variances = lower.moments(seen, level)
-    offset, spread = float(means.mean()), float(np.sqrt(means.var() + variances.mean()))
-    if not problem.scaling.varies.any() or not spread:
-        spread = float(problem.scaling.scales[-1])
-    mean, covariance = lower.mean(x, level), lower.covariance(x, level, x, level)
-    covered = np.ptp(mean) / np.ptp(means) if len(x) and np.ptp(means) else 0.0
-    lengthscales = lower.kernel[problem.covariance.slices[0]][: len(set(problem.training.space.owners))]
-    least = y.min() if len(y) else lower.warp.centre
+def _below(lower: WarpedKriging, guide: Guide, runs: Training, comparable: bool) -> Below:
+    """The highest of the lower levels as the target's `runs` see it."""
+    problem, y = lower.problem, runs.y[:, 0]
+    mean, covariance = lower.mean(runs.x, guide.level), lower.covariance(runs.x, guide.level, runs.x, guide.level)
+    span = np.ptp(lower.mean(problem.training.x[:STANDARD_RUNS], guide.level))
+    covered = np.ptp(mean) / span if len(y) and span else 0.0
+    least = lower.warp.centre
+    if len(y):
+        least = y.min() if comparable else lower.warp.inverse(mean[y.argmin()] - lower.warp.centre).item()
     return Below(
-        (mean - offset) / spread,
-        covariance / spread**2,
-        lengthscales,
+        guide.sites(runs.x, mean),
+        covariance / guide.spread**2,
+        lower.kernel[problem.covariance.slices[0]][: len(set(runs.space.owners))],
         lower.skew * min(covered, 1),
-        spread,
-        (lower.warped(least).item() - offset) / spread,
-        lower.slope(least) / spread,
-    ), offset
+        lower.slope(least) / guide.spread,
+        (lower.warped(least).item() - guide.offset) / guide.spread,
+    )
 
 
 def _hypotheses(evidence: Evidence, state: State, rng: np.random.Generator) -> State:

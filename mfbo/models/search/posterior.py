@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,22 @@ from mfbo.gp.kriging import blocks
 from mfbo.gp.posterior import Linked, Posterior, mixture_moments
 from mfbo.gp.training import Training
 from mfbo.gp.warp import Warp
+from mfbo.models.search.guide import Guide, Sites
 from mfbo.models.search.link_gp import LinkKernel, link_gp
 from mfbo.models.search.links import CONSTANT, Links
+
+
+class Pieces(NamedTuple):
+    """What the moments at n points and some levels are made of, for k hypotheses."""
+
+    #: (k, levels): each level's weight on a lower one, whose means are (n, levels) and covariances (n, levels, levels).
+    weights: Array
+    lower_mean: Array
+    lower_covariance: Array
+    #: For each level, (k, runs, n): its whitened covariance with the target's runs.
+    whitened: list[Array]
+    #: Only if the target is among the levels.
+    sites: Sites | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,9 +37,7 @@ class LinkedPosterior(Posterior):
     lower: Posterior
     target: float
     links: Links
-    #: The level below the target is (its value - offset) / spread in standard units.
-    offset: float
-    spread: float
+    guide: Guide
     #: (k,): the target's standard unit.
     scales: Array
     runs: Training
@@ -46,7 +58,7 @@ class LinkedPosterior(Posterior):
         """The lower levels' GPy model, then one of the target for each link, once it has runs."""
         models = [self.lower.gp]
         for k, shared in enumerate(self.links.shared if len(self.runs) else ()):
-            kernel = LinkKernel(self.links, k, self.lower, self.target - 1, shared / self.spread)
+            kernel = LinkKernel(self.links, k, self.lower, self.guide, shared / self.guide.spread)
             models.append(link_gp(replace(self.runs, y=self.y[k, :, None]), kernel, self.scales[k]))
         return models
 
@@ -55,33 +67,38 @@ class LinkedPosterior(Posterior):
         return self.lower.linked(self.x, self.target - 1)
 
     @cached_property
+    def _sites(self) -> Sites:
+        return self.guide.sites(self.x)
+
+    @cached_property
     def _solved(self) -> tuple[Array, Array, Array, float]:
         """Inverse factors (k, n, n), whitened residuals (k, 1, n), the target's prior means (k,), and the constant."""
-        mean, _, cross = self._linked(self.x, [self.target - 1])
-        runs, below, covariance = len(self.runs), (mean[:, 0] - self.offset) / self.spread, cross[0] / self.spread**2
+        runs, below = len(self.runs), self._sites.heights
+        covariance = self._linked(self.x, [self.target - 1])[2][0] / self.guide.spread**2
         # Before its first run the target is taken to share the units of the level below.
         constant = CONSTANT if runs else 0.0
-        inverse = np.linalg.inv(self.links.factor(self.x, covariance, constant))
+        inverse = np.linalg.inv(self.links.factor(self._sites, covariance, constant))
         gaps = self.y - (self.scales * self.links.shared)[:, None] * below[:runs]
-        centres = gaps.mean(axis=1) if runs else np.full(len(gaps), self.offset)
+        centres = gaps.mean(axis=1) if runs else np.full(len(gaps), self.guide.offset)
         residuals = np.zeros((len(gaps), 1, len(self.x)))
         residuals[:, 0, :runs] = np.einsum("kij,kj->ki", inverse[:, :runs, :runs], gaps - centres[:, None])
         return inverse, residuals / self.scales[:, None, None], centres, constant
 
-    def _pieces(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array, Array, list[Array]]:
-        """Per hypothesis and level, the weight (k, levels) on a lower level; then those levels' means (n, levels) and
-        covariances (n, levels, levels); and each level's whitened covariance with the target's runs (k, runs, n)."""
+    def _pieces(self, x: Array, levels: Sequence[float]) -> Pieces:
         inverse, _, _, constant = self._solved
-        shared, tops = self.links.shared / self.spread, [level == self.target for level in levels]
+        shared, tops = self.links.shared / self.guide.spread, [level == self.target for level in levels]
         weights = np.where(tops, (shared * self.scales)[:, None], 1.0)
         sources, index = np.unique(np.minimum(levels, self.target - 1), return_inverse=True)
         mean, covariance, cross = self._linked(x, sources.tolist())
+        sites = self.guide.sites(x, mean[:, -1]) if any(tops) else None
         mean, covariance = mean[:, index], covariance[:, index[:, None], index]
         whitened, nothing = [], np.zeros((1, len(self.x), len(x)))
         for a, top in enumerate(tops):
-            own = (self.links.matrix(self.x, x) + constant) * self.scales[:, None, None] if top else nothing
+            own = nothing
+            if top and sites:
+                own = (self.links.matrix(self._sites, sites) + constant) * self.scales[:, None, None]
             whitened.append(inverse @ (own + (shared * weights[:, a])[:, None, None] * cross[index[a]]))
-        return weights, mean - np.where(tops, self.offset, 0), covariance, whitened
+        return Pieces(weights, mean - np.where(tops, self.guide.offset, 0), covariance, whitened, sites)
 
     def _means(self, levels: Sequence[float], weights: Array, lower_mean: Array, whitened: list[Array]) -> Array:
         _, residuals, centres, _ = self._solved
@@ -92,7 +109,7 @@ class LinkedPosterior(Posterior):
     def _mean_weights(self) -> tuple[Array, Array]:
         inverse, residuals, _, _ = self._solved
         own = self.scales[:, None, None] * residuals @ inverse
-        return own / len(own), (self.links.shared**2 @ own[:, 0]) / len(own) / self.spread**2
+        return own / len(own), (self.links.shared**2 @ own[:, 0]) / len(own) / self.guide.spread**2
 
     def _blocks(self, x: Array) -> list[Array]:
         return blocks(x, len(self.scales) * max(len(self.x), 32))
@@ -101,23 +118,24 @@ class LinkedPosterior(Posterior):
         if level < self.target or len(self._blocks(x)) > 1:
             return super().mean(x, level)
         (own, below), (_, _, centres, constant) = self._mean_weights, self._solved
-        total = (own @ self.links.matrix(self.x, x)).sum(axis=(0, 1)) + constant * own.sum() + centres.mean()
         mean, _, cross = self._linked(x, [self.target - 1])
-        gain = (self.links.shared * self.scales).mean() / self.spread
-        return total + gain * (mean[:, 0] - self.offset) + below @ cross[0]
+        discrepancy = own @ self.links.matrix(self._sites, self.guide.sites(x, mean[:, 0]))
+        total = discrepancy.sum(axis=(0, 1)) + constant * own.sum() + centres.mean()
+        gain = (self.links.shared * self.scales).mean() / self.guide.spread
+        return total + gain * (mean[:, 0] - self.guide.offset) + below @ cross[0]
 
     def components(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
         if len(pieces := self._blocks(x)) > 1:
             means, covariances = zip(*(self.components(piece, levels) for piece in pieces), strict=True)
             return np.concatenate(means, axis=1), np.concatenate(covariances, axis=1)
-        weights, lower_mean, lower_covariance, whitened = self._pieces(x, levels)
+        weights, lower_mean, lower_covariance, whitened, sites = self._pieces(x, levels)
         covariance = np.empty((len(weights), *lower_covariance.shape))
         for a, level in enumerate(levels):
             for b in range(a + 1):
                 entry = (weights[:, a] * weights[:, b])[:, None] * lower_covariance[:, a, b]
                 entry -= np.einsum("krn,krn->kn", whitened[a], whitened[b])
-                if level == levels[b] == self.target:
-                    entry += (self.links.diagonal(x) + self._solved[3]) * self.scales[:, None] ** 2
+                if level == levels[b] == self.target and sites:
+                    entry += (self.links.diagonal(sites) + self._solved[3]) * self.scales[:, None] ** 2
                 covariance[:, :, a, b] = covariance[:, :, b, a] = entry
         return self._means(levels, weights, lower_mean, whitened), covariance
 
@@ -130,14 +148,14 @@ class LinkedPosterior(Posterior):
     def covariance(self, x: Array, level: float, other_x: Array, other_level: float) -> Array:
         sides = []
         for points, at in ((x, level), (other_x, other_level)):
-            weights, lower_mean, _, whitened = self._pieces(points, [at])
+            weights, lower_mean, _, whitened, sites = self._pieces(points, [at])
             means = self._means([at], weights, lower_mean, whitened)[..., 0]
-            sides.append((weights[:, 0], means - means.mean(axis=0), whitened[0].reshape(-1, len(points))))
-        (weight, apart, left), (other_weight, other_apart, right) = sides
+            sides.append((weights[:, 0], means - means.mean(axis=0), whitened[0].reshape(-1, len(points)), sites))
+        (weight, apart, left, sites), (other_weight, other_apart, right, others) = sides
         below = self.lower.covariance(x, min(level, self.target - 1), other_x, min(other_level, self.target - 1))
         total = apart.T @ other_apart - left.T @ right + weight @ other_weight * below
-        if level == other_level == self.target:
-            total += np.tensordot(self.scales**2, self.links.matrix(x, other_x) + self._solved[3], 1)
+        if sites and others:
+            total += np.tensordot(self.scales**2, self.links.matrix(sites, others) + self._solved[3], 1)
         return total / len(weight)
 
     def noise_variance(self, level: float) -> float:

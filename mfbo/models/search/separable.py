@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 import numpy as np
-from numpy.polynomial.chebyshev import chebvander
+from numpy.polynomial.chebyshev import chebder, chebval, chebvander
 from scipy import special
 
 from mfbo.arrays import Array
@@ -13,6 +13,8 @@ from mfbo.gp.priors import Prior
 DEGREES = np.arange(1, 7)
 #: These give each Chebyshev polynomial a mean square of one over its range.
 NORMS = (1 - (2 * DEGREES**2) / (4 * DEGREES**2 - 1)) ** -0.5
+#: Each column is the Chebyshev series of one term's derivative by x.
+DERIVATIVES = 2 * chebder(np.eye(len(DEGREES) + 1))[:, 1:] * NORMS
 
 
 def terms(x: Array) -> Array:
@@ -31,6 +33,12 @@ def _terms(content: bytes, shape: tuple[int, int]) -> Array:
     return (values * NORMS).T.reshape(len(DEGREES) * shape[1], shape[0])
 
 
+def gradient(x: Array, weights: Array) -> Array:
+    """(n, features): of the sum of the `terms` at x, with these weights."""
+    series = DERIVATIVES @ weights.reshape(len(DEGREES), -1)
+    return chebval(np.clip(2 * x - 1, -1, 1), series, tensor=False)
+
+
 def shares(log_lengthscales: Array, log_decay: Array) -> Array:
     """(..., degrees, features), summing to one: a feature matters as its inverse squared lengthscale does, and each
     degree less than the last by the factor `decay`."""
@@ -47,7 +55,7 @@ class Separable:
         self.prior = Prior.join([smooth.prior, own])
         self._latest: tuple[bytes, float, Array] = (b"", 0.0, np.empty(0))
 
-    def _variances(self, parameters: Array) -> tuple[float, Array]:
+    def variances(self, parameters: Array) -> tuple[float, Array]:
         """The share, and the variance of each term."""
         latest = self._latest
         if latest[0] != parameters.tobytes():
@@ -57,19 +65,19 @@ class Separable:
         return latest[1:]
 
     def matrix(self, parameters: Array, x: Array, other_x: Array) -> Array:
-        share, variances = self._variances(parameters)
+        share, variances = self.variances(parameters)
         values = self.smooth.matrix(parameters[:-2], x, other_x)
         values *= 1 - share
         values += (terms(x).T * variances) @ terms(other_x)
         return values
 
     def diagonal(self, parameters: Array, x: Array) -> Array:
-        share, variances = self._variances(parameters)
+        share, variances = self.variances(parameters)
         return 1 - share + variances @ terms(x) ** 2
 
     def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
         values, inner = self.smooth.differentiable(parameters[:-2], x)
-        (share, variances), basis = self._variances(parameters), terms(x)
+        (share, variances), basis = self.variances(parameters), terms(x)
 
         def pullback(sensitivity: Array) -> Array:
             by_log_variance = variances * np.einsum("tn,tn->t", basis @ sensitivity, basis)

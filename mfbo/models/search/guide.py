@@ -1,0 +1,84 @@
+"""The height and the slope of the level below the target, on which a discrepancy may depend."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mfbo.arrays import Array
+from mfbo.gp.exact import LinearPosterior
+from mfbo.gp.kernels import Latent, Stationary, correlation, squared_distances
+from mfbo.gp.oblique import Oblique
+from mfbo.models.search import separable
+
+
+class Sites(NamedTuple):
+    """n points, and the mean of the level below there."""
+
+    x: Array
+    #: (n,) in standard units.
+    heights: Array
+    #: (n, width): its gradient, over that gradient's typical length.
+    slopes: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Guide:
+    """The highest level of `posterior`. In standard units it is (its value - offset) / spread."""
+
+    posterior: LinearPosterior
+    offset: float
+    spread: float
+    steepness: float = 1.0
+
+    @classmethod
+    def of(cls, posterior: LinearPosterior, seen: Array) -> Self:
+        """Standardised over the points `seen`."""
+        problem = posterior.problem
+        means, variances = posterior.moments(seen, problem.training.fidelities.target)
+        spread = float(np.sqrt(means.var() + variances.mean()))
+        if not problem.scaling.varies.any() or not spread:
+            spread = float(problem.scaling.scales[-1])
+        guide = cls(posterior, float(means.mean()), spread)
+        return replace(guide, steepness=max(float(np.linalg.norm(guide.slopes(seen)) / np.sqrt(len(seen))), spread))
+
+    @property
+    def level(self) -> float:
+        return self.posterior.problem.training.fidelities.target
+
+    def sites(self, x: Array, mean: Array | None = None) -> Sites:
+        """`mean` spares working out the level's again."""
+        mean = self.posterior.mean(x, self.level) if mean is None else mean
+        return Sites(x, (mean - self.offset) / self.spread, self.slopes(x) / self.steepness)
+
+    def slopes(self, x: Array) -> Array:
+        """(n, width): the gradient of the level's mean, with none across categories."""
+        owners = self.posterior.problem.training.space.owners
+        total = sum(_gradient(latent, parameters, x, *runs) for latent, parameters, runs in self._expansion)
+        return total * (np.bincount(owners)[owners] == 1)
+
+    @cached_property
+    def _expansion(self) -> list[tuple[Latent, Array, tuple[Array, Array]]]:
+        """The mean as a sum: each latent kernel, its parameters, and the runs that it touches with their weights."""
+        posterior, problem = self.posterior, self.posterior.problem
+        covariance, runs = problem.covariance, problem.training
+        weights = covariance.weights(posterior.kernel, runs.levels) * covariance.weights(posterior.kernel, [self.level])
+        weights *= problem.scaling.at([self.level])[1] * posterior.kriging.alpha[:, None]
+        parts = enumerate(zip(covariance.latents, covariance.slices, problem.spans, strict=True))
+        return [(latent, posterior.kernel[own], (runs.x[rows], weights[rows, q])) for q, (latent, own, rows) in parts]
+
+
+def _gradient(latent: Latent, parameters: Array, x: Array, runs: Array, weights: Array) -> Array:
+    """(n, width): of the weighted sum of x's covariances with the `runs`."""
+    if isinstance(latent, separable.Separable):
+        share, variances = latent.variances(parameters)
+        polynomials = separable.gradient(x, variances * (separable.terms(runs) @ weights))
+        return polynomials + (1 - share) * _gradient(latent.smooth, parameters[:-2], x, runs, weights)
+    if not isinstance(latent, Stationary):
+        # Separate candidates have no slope.
+        return np.zeros(x.shape)
+    axes = latent.axes(parameters) if isinstance(latent, Oblique) else np.diag(np.exp(-parameters[latent.owners]))
+    x, runs = (x - 0.5) @ axes, (runs - 0.5) @ axes
+    pulls = correlation(latent.shape, squared_distances(x, runs), with_slope=True)[1]
+    return (pulls @ (weights[:, None] * runs) - (pulls @ weights)[:, None] * x) @ axes.T
