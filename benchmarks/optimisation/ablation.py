@@ -33,7 +33,7 @@ PROBLEMS = {problem.name: (problem, optimisation) for problem in standard.PROBLE
 SWITCHES: dict[str, tuple[Callable, Callable[[Problem], bool]]] = {
     "discount_bounds": (lambda *_: 0.0, lambda problem: True),
     "restart": (lambda *_: None, lambda problem: problem.objectives == 1),
-    "screen": (lambda step, choice: choice, lambda problem: True),
+    "screen": (lambda step, choice: choice, lambda problem: problem.constraints > 0),
     "refine": (lambda *_: None, lambda problem: problem.objectives == 1),
 }
 

@@ -101,9 +101,9 @@ def refine(step: Step, choice: Choice) -> Choice | None:
 
 
 def screen(step: Step, choice: Choice) -> Choice:
-    """A cheap run in place of one at the target, where none has been made nearby: it may spare the dear one."""
+    """Under constraints, a cheap run goes before one at the target, unless one is nearby: it may rule the point out."""
     surrogate, study, cheaper = step.surrogate, step.surrogate.study, step.levels[:-1]
-    if choice.level < surrogate.target or not cheaper or choice.worth == -np.inf:
+    if not surrogate.limits or choice.level < surrogate.target or not cheaper or choice.worth == -np.inf:
         return choice
     # In many inputs no cheap run is ever nearby, so screening ends once it has cost as much as it could spare.
     if sum(request.cost for request in surrogate.cheap_streak) >= surrogate.reserve > 0:

@@ -42,12 +42,14 @@ def test_a_stalled_search_is_refined_beyond_the_models_resolution():
     assert heuristics.refine(step, far._replace(worth=-30.0)).values[0] == pytest.approx(0.4, abs=1e-8)
 
 
-def test_a_point_for_the_target_is_screened_unless_a_cheap_run_is_nearby():
+@pytest.mark.parametrize(("constraints", "levels"), [({"y": (None, 3)}, [0, 1]), (None, [1, 1])])
+def test_under_constraints_a_point_is_screened_unless_a_cheap_run_is_nearby(constraints, levels):
     low, high = GRID[:8], GRID[:8:2]
-    task, data = mfbo.tasks.Minimize(), mfbo.Data.from_arrays([low, high], [np.sin(9 * low), 2 * np.sin(9 * high)])
+    task = mfbo.tasks.Minimize("y", constraints=constraints)
+    data = mfbo.Data.from_arrays([low, high], [np.sin(9 * low), 2 * np.sin(9 * high)])
     study = mfbo.Loop(task, [(0, 1)], [0.1, 1], budget=10, data=data, seed=0).study
     step = Step(OptimizationSurrogate(study, task.goal, Region(study.space)), [0, 1])
-    assert [heuristics.screen(step, Choice(np.array([x]), 1, 0.0, "search")).level for x in (0.95, low[3])] == [0, 1]
+    assert [heuristics.screen(step, Choice(np.array([x]), 1, 0.0, "search")).level for x in (0.95, low[3])] == levels
 
 
 def test_the_local_model_recovers_a_quadratic():
