@@ -138,8 +138,11 @@ def _serve(connection: Connection, work: job.Job, parent: int) -> None:
     with suppress(EOFError, ConnectionError):
         while True:
             function, argument = connection.recv()
-            try:
-                reply = function(argument), None
-            except BaseException as error:
-                reply = None, error
-            connection.send(reply)
+            connection.send(_reply(function, argument))
+
+
+def _reply(function: Callable, argument: Any) -> tuple[Any, BaseException | None]:
+    try:
+        return function(argument), None
+    except BaseException as error:
+        return None, error

@@ -57,7 +57,7 @@ def influence_blocks(result: Result) -> Iterator[Block]:
             yield figures.picture(figures.shares_of_variance(indices, name), f"How much each input moves {name}")
             if "total_low" in indices:
                 yield Grid(_with_intervals(indices, name))
-        axes = np.ravel(emulator.plot(through, name, inputs[:MOST_INPUTS]))
+        axes = np.ravel(np.asarray(emulator.plot(through, name, inputs[:MOST_INPUTS])))
         zoom(axes[0].set_ylim, emulator.runs.outputs[:, emulator.outputs.index(name)])
         yield figures.picture(axes, f"{name} along each input")
 
