@@ -12,8 +12,9 @@ from scipy import special
 
 from mfbo.arrays import Array
 from mfbo.gp.fitting import Mode
-from mfbo.gp.kernels import Pullback, Stationary, correlation, squared_distances
+from mfbo.gp.kernels import Pullback, Stationary
 from mfbo.gp.limits import check_dense
+from mfbo.gp.oblique import LinearlyMapped
 from mfbo.gp.priors import Prior
 from mfbo.gp.problem import LinearProblem
 from mfbo.gp.scaling import Scaling
@@ -30,30 +31,22 @@ SHARES = Prior.of(3, [1.0, -1.0, -1.0], 3.0, (-12.0, 16.0), freedom=4)
 SHIFT = 0.1
 
 
-class Sheared(Stationary):
+class Sheared(LinearlyMapped):
     """s((I + B) x). After the log lengthscales come B's entries where the mask `shifts` (from, to) is true."""
 
     def __init__(self, plain: Stationary, shifts: Array) -> None:
-        self.shape, self.owners, self.split, self.shifts = plain.shape, plain.owners, len(plain.prior), shifts
         # Most are zero, but the runs can easily say otherwise.
-        self.prior = Prior.join([plain.prior, Prior.of(shifts.sum(), 0.0, 1.0, (-30.0, 30.0), freedom=1)])
+        super().__init__(plain, Prior.of(shifts.sum(), 0.0, 1.0, (-30.0, 30.0), freedom=1))
+        self.shifts = shifts
 
-    def _scaled(self, parameters: Array, x: Array) -> Array:
-        shear = np.eye(x.shape[1])
-        shear[self.shifts] = SHIFT * parameters[self.split :]
-        return (x - 0.5) @ (shear * np.exp(-parameters[self.owners]))
+    def axes(self, parameters: Array) -> Array:
+        shear = np.eye(len(self.owners))
+        shear[self.shifts] = SHIFT * parameters[self.inputs :]
+        return shear * np.exp(-parameters[self.owners])
 
-    def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
-        scaled = self._scaled(parameters, x)
-        values, slope = correlation(self.shape, squared_distances(scaled, scaled), with_slope=True)
-
-        def pullback(sensitivity: Array) -> Array:
-            weights = sensitivity * slope
-            by_scaled = 2 * (weights @ scaled - weights.sum(axis=1)[:, None] * scaled)
-            by_shear = SHIFT * (x - 0.5).T @ by_scaled * np.exp(-parameters[self.owners])
-            return np.append(np.bincount(self.owners, -(by_scaled * scaled).sum(axis=0)), by_shear[self.shifts])
-
-        return values, pullback
+    def _pullback(self, parameters: Array, by_axes: Array) -> Array:
+        by_lengthscale = np.bincount(self.owners, -(by_axes * self.axes(parameters)).sum(axis=0))
+        return np.append(by_lengthscale, SHIFT * (by_axes * np.exp(-parameters[self.owners]))[self.shifts])
 
 
 class Trended:
