@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from mfbo.estimators.errors import unseen_jump
+from mfbo.estimators.distribution import Statistic
+from mfbo.estimators.errors import Estimate, unseen_jump
 from mfbo.estimators.grouped import LevelGroup, combine
 
 
@@ -28,3 +29,9 @@ def test_intervals_of_a_skewed_mean_miss_less_often_than_students():
 )
 def test_the_size_of_an_unseen_event(values, jump):
     assert unseen_jump(values) == pytest.approx(jump)
+
+
+def test_a_statistic_prints_at_one_precision_and_formats_as_a_number():
+    statistic = Statistic.of(Estimate(2056.222, 0.0078))
+    assert f"{statistic}" == "2056.2220 ± 0.0078 (95% interval 2056.2067 to 2056.2373)"
+    assert f"{statistic:.1f}" == "2056.2"
