@@ -18,7 +18,7 @@ def ripples(x, fidelity="coarse"):
     return np.sin(9 * np.asarray(x)).sum(axis=-1) + (fidelity == "coarse") * 0.1 * np.asarray(x)[..., 0]
 
 
-def given(cheap=60):
+def given(cheap=100):
     x = np.random.default_rng(0).random((cheap, 3))
     return mfbo.Data.from_arrays([x, x[:4]], [ripples(x), ripples(x[:4], "fine")], levels=list(COSTS))
 
