@@ -96,7 +96,7 @@ def test_hyperparameters_are_kept_only_while_the_runs_are_much_the_same(change, 
     loop = new_loop()
     first = loop.add([0.3] * 3, "coarse", 0.0)
     loop.tell(loop.ask(fidelity="coarse"), 100.0 if change == "an outlier" else 0.0)
-    for x in np.random.default_rng(1).random((8 * (change == "many cheap runs"), 3)):
+    for x in np.random.default_rng(1).random((12 * (change == "many cheap runs"), 3)):
         loop.add(x, "coarse", ripples(x))
     if change == "a target run":
         loop.add([0.5] * 3, "fine", ripples([0.5] * 3, "fine"))
