@@ -45,3 +45,9 @@ def test_the_readme_s_saving_holds_on_other_seeds(seed):
     exec(first.replace("seed=0", f"seed={seed}"), variables := {})
     # The least is 24.0, by a local search. Twenty runs of the fine grid alone reach 26 to 34.
     assert variables["best"].fun < 25.5
+
+
+def test_every_picture_and_drawing_is_on_a_page():
+    text = "".join(page.read_text(encoding="utf-8") for page in SCRIPT["PAGES"].values())
+    shown = {image for _, image in SCRIPT["BLOCK_OR_IMAGE"].findall(text) if image}
+    assert {path.stem for path in ROOT.glob("docs/images/*.png")} == shown >= set(SCRIPT["DRAWINGS"])
