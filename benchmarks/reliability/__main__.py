@@ -1,7 +1,7 @@
 """python -m benchmarks.reliability [peers] [accuracy] [misled] [stopping] [--seeds 10] [--problems column tube]
 
 Costs are in runs of the target, and figures are medians over the seeds. An estimate has settled once it is within 10%
-of the truth for good. mfbo's budget is at most half of what the better peer needs for that.
+of the truth for good. mfbo's budget is about half of what the better peer needs for that, or less.
 """
 
 import argparse

@@ -35,8 +35,9 @@ class Sheared(LinearlyMapped):
     """s((I + B) x). After the log lengthscales come B's entries where the mask `shifts` (from, to) is true."""
 
     def __init__(self, plain: Stationary, shifts: Array) -> None:
-        # Most are zero, but the runs can easily say otherwise.
-        super().__init__(plain, Prior.of(shifts.sum(), 0.0, 1.0, (-30.0, 30.0), freedom=1))
+        # Most are zero, but the runs can easily say otherwise. They have no bounds, since in a closed box L-BFGS-B's
+        # first step is the whole gradient, which can shear the runs apart into white noise.
+        super().__init__(plain, Prior.of(shifts.sum(), 0.0, 1.0, (-np.inf, np.inf), freedom=1))
         self.shifts = shifts
 
     def axes(self, parameters: Array) -> Array:

@@ -13,8 +13,8 @@ from mfbo.tasks.robust.search import DesignSearch, scales_of
 from mfbo.tasks.study import Study
 from mfbo.tasks.uncertain import Scatter, UncertainSurrogate
 
-#: Choosing runs needs fewer scenarios than the answer does.
-MEAN_SCENARIOS, QUANTILE_SCENARIOS = 32, 128
+#: Of each statistic while runs are chosen. With far fewer, the error of a mean over a narrow basin misranks designs.
+SCENARIOS = 128
 #: Designs drawn afresh at each step: from anywhere, and around the best.
 FAR, NEARBY = 24, 14
 #: Without `chance`, the share of a design's scenarios in which runs may be expected to fail.
@@ -30,12 +30,8 @@ class RobustSurrogate(UncertainSurrogate[Criterion]):
 
     def statistics(self, design: Array, fit: Fit, rng: np.random.Generator, fineness: int = 1) -> list[RiskMeasure]:
         """Of each criterion, with scenarios that suit `design`."""
-        counts = [fineness * (QUANTILE_SCENARIOS if own.level else MEAN_SCENARIOS) for own in self.terms]
-        scatter = Scatter.of(fit, self.training)
-        return [
-            RiskMeasure.near(design, criterion, fit, scatter, self.region, self.target, count, rng)
-            for criterion, count in zip(self.terms, counts, strict=True)
-        ]
+        scatter, count = Scatter.of(fit, self.training), fineness * SCENARIOS
+        return [RiskMeasure.near(design, own, fit, scatter, self.region, self.target, count, rng) for own in self.terms]
 
     def breaks_down(self, statistics: list[RiskMeasure], designs: Array) -> Array:
         """(m,): where runs are expected to fail too often. Such a run says nothing, so it cannot count as safe."""
