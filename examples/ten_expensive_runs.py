@@ -52,7 +52,7 @@ def summary(errors):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=2000)
+    parser.add_argument("--repeats", type=int, default=200)
     parser.add_argument("--quick", action="store_const", const=40, dest="repeats")
     repeats = parser.parse_args().repeats
     plain, rows = repeat(repeats, method="mc"), {}
