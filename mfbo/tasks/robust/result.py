@@ -20,6 +20,8 @@ from mfbo.threads import threads_for
 
 #: The scenarios that the plot's histograms are of.
 PLOTTED = 2048
+#: A relative scatter below this is taken for the emulator's error, and gets no histogram.
+STEADY = 1e-4
 
 
 class RobustResult(Result):
@@ -153,7 +155,7 @@ class RobustResult(Result):
         tags = (evaluation.request.tag for evaluation in evaluations)
         rows = [(cost, tag["estimate"]) for cost, tag in zip(costs, tags, strict=False) if tag]
         samples = self._samples(self._best.design) if self._best else []
-        scattered = [(position, drawn) for position, drawn in enumerate(samples) if np.ptp(drawn) != 0]
+        scattered = [(j, own) for j, own in enumerate(samples) if np.nanstd(own) > STEADY * np.abs(np.nanmean(own))]
         axes = grid(1 + len(scattered))
         answer = (self.spent, self.fun, *self.interval()) if self.feasible else None
         spent, best = np.reshape(rows, (-1, 2)).T
