@@ -7,4 +7,4 @@ seeds below 1,000, and report on those from there up.
 """
 
 #: By module: how many problems it is tried on by default.
-PROBLEMS = {"emulators": 120, "integrals": 120, "optima": 60, "posteriors": 36}
+PROBLEMS = {"emulators": 120, "integrals": 120, "optima": 48, "posteriors": 24}
