@@ -11,11 +11,14 @@ log = logging.getLogger(__name__)
 CONVERTER = LatexToMathML(allow_unreliable_rendering=True, fancy_error=False)
 #: A prime's glyph is raised already, and Chromium shrinks it to a speck if it is also set as a superscript.
 PRIME = re.compile(r"'(?!s\b)")
+#: Chromium misplaces an enlarged bracket that carries a power, so all are set at their plain size.
+ENLARGED = re.compile(r"\\[Bb]igg?[lr]?(?![A-Za-z])")
 
 
 def _mathml(latex: str, node: nodes.Element, block: bool) -> str:
+    adapted = ENLARGED.sub("", PRIME.sub(r"\\text{′}", latex))
     try:
-        return CONVERTER.convert_with_local_state(PRIME.sub(r"\\text{′}", latex), displaystyle=block)
+        return CONVERTER.convert_with_local_state(adapted, displaystyle=block)
     except LatexError as error:
         log.warning("The equation %r cannot be set: %s", latex, error, location=node)
         return ""
