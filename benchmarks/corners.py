@@ -54,10 +54,8 @@ def given(name: str) -> Timings:
         x = (request := loop.ask()).x[None]
         loop.tell(request, (large.target("hartmann", x) if request.fidelity else large.hartmann(x))[0])
 
-    yield f"{name}, 100,000 runs given: first proposal", seconds(step)
-    memory, latest = loop.study.memory, 0.0
-    while loop.study.memory is memory:
-        latest = seconds(step)
+    yield f"{name}, 100,000 runs given: first proposal", (first := seconds(step))
+    latest = next(own for own in iter(partial(seconds, step), None) if own > first / 30)
     yield f"{name}, 100,000 runs given: next fit and proposal", latest
 
 
