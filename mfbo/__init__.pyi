@@ -2,6 +2,7 @@ from . import acquisition as acquisition
 from . import bridges as bridges
 from . import estimators as estimators
 from . import models as models
+from . import plots as plots
 from . import tasks as tasks
 from . import typing as typing
 from .api.calibrate import calibrate as calibrate

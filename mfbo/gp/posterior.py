@@ -106,7 +106,19 @@ class Posterior(ABC):
     def components(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
         """As `joint`, with a first axis over the equally likely Gaussians that it is a mixture of.
 
-        :meta private:
+        Parameters
+        ----------
+        x
+            (n, width) features.
+        levels
+            The k levels wanted.
+
+        Returns
+        -------
+        means
+            (components, n, k).
+        covariances
+            (components, n, k, k).
         """
         mean, covariance = self.joint(x, levels)
         return mean[None], covariance[None]
