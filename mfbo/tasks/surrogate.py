@@ -25,7 +25,7 @@ from mfbo.tasks.study import Study
 
 #: Raise it when a model's state changes its meaning: stored studies then refit from the beginning.
 WARM_START_FORM = 4
-#: Up to this many runs at the target, each one calls for a refit.
+#: Up to this many runs at a level, each one calls for a refit: stale hyperparameters would make a search miss basins.
 FEW_RUNS = 100
 
 
@@ -109,7 +109,7 @@ class Surrogate:
         kept = np.zeros(len(training), bool)
         for level in np.unique(training.levels):
             rows, old = np.flatnonzero(training.levels == level), int(before.get(level, 0))
-            growth = self.refit_growth if level < self.target or old >= FEW_RUNS else 0.0
+            growth = self.refit_growth if old >= FEW_RUNS else 0.0
             if len(rows) > (1 + growth) * old:
                 return False
             # A value far outside the others may change their scale, or show a feature of another size.
