@@ -27,7 +27,8 @@ def test_observed_makes_the_objective_a_misfit(mfbo_command, write, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("rest", "words"), [("[weights]\nv = 2", "belong to the misfit"), ("[observed]\nv = 'high'", "must be a number")]
+    ("rest", "words"),
+    [("[weights]\nv = 2", "belong to the misfit"), ("[observed]\nv = 'high'", "must be a real number")],
 )
 def test_a_misfit_that_cannot_be_made(mfbo_command, write, rest, words):
     write("", LEVELS + rest)
