@@ -11,7 +11,6 @@ from scipy import optimize, special
 import mfbo
 from mfbo.fidelities import Fidelities
 from mfbo.gp.kernels import Nugget, Stationary
-from mfbo.gp.oblique import Oblique
 from mfbo.models import Training
 from mfbo.models.search import SearchModel, links
 from mfbo.models.search.evidence import Evidence, sample
@@ -134,7 +133,7 @@ def test_what_features_miss_in_a_pool_still_passes_from_the_cheap_level():
     np.testing.assert_allclose(posterior.mean(x, 1), 2 * unexplained, atol=0.3)
 
 
-@pytest.mark.parametrize("form", [Nugget, Separable, Oblique, lambda plain: Separable(Oblique(plain))])
+@pytest.mark.parametrize("form", [Nugget, Separable])
 def test_a_kernels_gradient_and_diagonal(form):
     rng, kernel = np.random.default_rng(0), form(Stationary("matern52", np.array([0, 1, 1]), 0.3))
     x, weights = rng.random((6, 3))[[0, 0, 1, 2, 3, 4]], np.cov(rng.normal(size=(6, 9)))
@@ -179,7 +178,7 @@ def test_one_run_that_agrees_with_a_limited_outputs_cheap_level_is_evidence_of_a
     assert (np.mean([fit.outputs[0].links.own > 0.7 for fit in fits]) < 0.08) == trusted
 
 
-@pytest.mark.parametrize(("inputs", "sizes"), [(1, [8, 2]), (3, [25, 3]), (3, [25, 8, 3]), (13, [30, 2])])
+@pytest.mark.parametrize(("inputs", "sizes"), [(1, [8, 2]), (3, [25, 3]), (3, [25, 8, 3])])
 def test_the_slopes_are_those_of_the_mean_of_the_level_below(inputs, sizes):
     rng = np.random.default_rng(0)
     xs, x = [rng.random((size, inputs)) for size in sizes], rng.random((4, inputs))
@@ -198,14 +197,6 @@ def test_a_displaced_level_is_put_right_by_a_few_runs():
     posterior = fitted(training_of([x[:70], x[:7]], [bumps(x[:70]), bumps(x[:7] + shift)])).outputs[0]
     truth = bumps(x[70:] + shift)
     assert np.std(posterior.mean(x[70:], 1) - truth) < 0.5 * np.std(bumps(x[70:]) - truth)
-
-
-def test_an_oblique_valley_is_learnt_better_than_by_lengthscales_alone():
-    x = np.random.default_rng(0).random((260, 3))
-    y = np.log1p((6 * (x @ [1, -1, 1] - 0.5)) ** 2) + x[:, 0]
-    plain = mfbo.fit(mfbo.Data.from_arrays([x[:60]], [y[:60]]), mfbo.models.CoKriging()).predict(x[60:]).mean
-    oblique = fitted(training_of([x[:60]], [y[:60]])).outputs[0].mean(x[60:], 0)
-    assert np.std(oblique - y[60:]) < 0.6 * np.std(plain - y[60:])
 
 
 @pytest.mark.parametrize(("factor", "offset"), [(1, 0), (1, 40), (1000, 0), (0.001, 5)])

@@ -9,7 +9,6 @@ import numpy as np
 from mfbo.arrays import Array
 from mfbo.gp.exact import LinearPosterior
 from mfbo.gp.kernels import Latent, Stationary, correlation, squared_distances
-from mfbo.gp.oblique import Oblique
 from mfbo.models.search import separable
 
 
@@ -78,7 +77,7 @@ def _gradient(latent: Latent, parameters: Array, x: Array, runs: Array, weights:
     if not isinstance(latent, Stationary):
         # Separate candidates have no slope.
         return np.zeros(x.shape)
-    axes = latent.axes(parameters) if isinstance(latent, Oblique) else np.diag(np.exp(-parameters[latent.owners]))
-    x, runs = (x - 0.5) @ axes, (runs - 0.5) @ axes
+    rates = np.exp(-parameters[latent.owners])
+    x, runs = (x - 0.5) * rates, (runs - 0.5) * rates
     pulls = correlation(latent.shape, squared_distances(x, runs), with_slope=True)[1]
-    return (pulls @ (weights[:, None] * runs) - (pulls @ weights)[:, None] * x) @ axes.T
+    return (pulls @ (weights[:, None] * runs) - (pulls @ weights)[:, None] * x) * rates

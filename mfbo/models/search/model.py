@@ -10,7 +10,6 @@ from scipy import special
 from mfbo.fidelities import Fidelities
 from mfbo.gp.fitting import SEARCH_RUNS
 from mfbo.gp.kernels import Latent, Nugget, Stationary
-from mfbo.gp.oblique import Oblique
 from mfbo.gp.posterior import Posterior
 from mfbo.gp.training import Training, thinned
 from mfbo.models.autoregressive import CoKriging
@@ -36,8 +35,6 @@ STANDARD_RUNS = 200
 #: The cheapest level's lengthscales per root of the number of inputs are about the typical distance between two points
 #: of the cube, and seldom over four times that; a discrepancy's are longer.
 TYPICAL, WIDTH, DISCREPANCY = 0.4, 0.65, 0.6
-#: With more features than this, a search has fewer runs than it takes to learn how each pair of them mixes.
-MOST_OBLIQUE = 12
 
 
 class TightPriors(CoKriging):
@@ -56,9 +53,7 @@ class TightPriors(CoKriging):
         smooth = Stationary(kernel, space.owners, space.spread * (DISCREPANCY if position else TYPICAL), width)
         if self.nugget:
             return Nugget(smooth)
-        if position or len(smooth.prior) == 1:
-            return smooth
-        return Separable(Oblique(smooth) if len(space.owners) <= MOST_OBLIQUE else smooth)
+        return Separable(smooth) if not position and len(smooth.prior) > 1 else smooth
 
 
 class SearchOptions(NamedTuple):
