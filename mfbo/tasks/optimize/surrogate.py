@@ -24,7 +24,7 @@ from mfbo.tasks.surrogate import Surrogate
 
 #: With noise, the recommendation is feasible with this probability. It exceeds what an answer needs, so that the
 #: confirming runs seldom overturn it.
-SAFE = 0.99
+SAFE = 0.999
 MOST_RANKED = 600
 
 
