@@ -1,6 +1,7 @@
 """How levels mix latent functions: f(x, a) = sum over q of W[a, q] g_q(x), for each kind of hierarchy."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -25,110 +26,59 @@ class Loading(Protocol):
         """dL/dweights -> dL/dparameters"""
 
 
-def _linked_prior(least_log_scale: Array, centres: Array, trust: Array) -> Prior:
-    """On each level's log scale, then on each link."""
-    # Where a link is little trusted, a heavy tail would let a chance fit of two runs claim a perfect one.
-    links = Prior.of(len(centres), centres, 1.0, (-8.0, 8.0), freedom=np.where(trust < 1, 100, 2))
-    return Prior.join([Prior.of(len(least_log_scale), 0.0, 1.5, (least_log_scale, 9.0)), links])
+class Autoregression:
+    """Each level is a regression on its parents, plus a part of its own.
 
+    With unit-variance h, h_a is in proportion to g_a + the sum over parents b of sinh(t_ab) h_b, and f_a = s_a h_a.
+    The parameters are log s and then the links t. With one parent tanh t is the two levels' correlation, so a prior
+    on it says how alike they are, whatever their units. In Kennedy and O'Hagan's terms rho_a = tanh(t) s_a / s_b.
 
-class Tree:
-    """Each level but the root is its parent plus an independent discrepancy.
-
-    With unit-variance h, h_a = r_a h_parent + sqrt(1 - r_a²) g_a and f_a = s_a h_a. The parameters are log s and
-    atanh r, so a prior on r says how alike two levels are, whatever their units. In Kennedy and O'Hagan's terms
-    rho_a = r_a s_a / s_parent.
+    `ordered` levels have the one below as their parent. Otherwise all those before are, so that sources may share an
+    error: were each the target plus an independent one, their agreement would outweigh the target's few runs.
     """
 
-    def __init__(self, parents: dict[int, int | None], least_log_scale: Array, links: Array) -> None:
-        """`links` are the centres of the priors on atanh r, one for each level but the root."""
-        #: Latent q belongs to the q-th key, and parents come before their children.
-        self.parents = parents
-        count = self.latent_count = len(parents)
-        self.blocks = {"log_scale": count, "atanh_correlation": count - 1}
-        self.prior = _linked_prior(least_log_scale, links, links)
-        self.structure = self._standardised(np.ones(count - 1)) != 0
-
-    @staticmethod
-    def chain(least_log_scale: Array, trust: Array) -> "Tree":
-        """Co-kriging: each level builds on the one below."""
-        parents = {level: level - 1 if level else None for level in range(len(trust))}
-        return Tree(parents, least_log_scale, np.minimum(trust[1:], trust[:-1]))
-
-    @staticmethod
-    def star(least_log_scale: Array, trust: Array) -> "Tree":
-        """Unordered sources: each is the target plus an error of its own."""
-        target = len(least_log_scale) - 1
-        return Tree(
-            {target: None} | dict.fromkeys(range(target), target), least_log_scale, np.minimum(trust[:-1], trust[-1])
-        )
-
-    def _standardised(self, links: Array) -> Array:
-        matrix = np.zeros((self.latent_count, self.latent_count))
-        for latent, (level, parent) in enumerate(self.parents.items()):
-            if parent is not None:
-                matrix[level] = np.tanh(links[latent - 1]) * matrix[parent]
-            matrix[level, latent] = 1 if parent is None else 1 / np.cosh(links[latent - 1])
-        return matrix
-
-    def touches(self, levels: Array) -> Array:
-        return self.structure[levels.astype(int)]
-
-    def weights(self, parameters: Array, levels: Array) -> Array:
-        count = self.latent_count
-        return (np.exp(parameters[:count, None]) * self._standardised(parameters[count:]))[levels.astype(int)]
-
-    def pullback(self, parameters: Array, levels: Array, sensitivity: Array) -> Array:
-        count = self.latent_count
-        links, gradient = parameters[count:], np.empty(len(parameters))
-        matrix = self._standardised(links)
-        carried = np.exp(parameters[:count, None]) * ((np.arange(count)[:, None] == levels) @ sensitivity)
-        gradient[:count] = (carried * matrix).sum(axis=1)
-        for latent, (level, parent) in reversed(list(enumerate(self.parents.items()))):
-            if parent is not None:
-                shared, own = np.tanh(links[latent - 1]), matrix[level, latent]
-                gradient[count + latent - 1] = own * (
-                    own * carried[level] @ matrix[parent] - shared * carried[level, latent]
-                )
-                carried[parent] += shared * carried[level]
-        return gradient
-
-
-class Triangular:
-    """Unordered sources, then the target: each is a regression on all those before it, plus a part of its own.
-
-    Unlike a star, it lets sources share an error, so that their agreement does not outweigh the target's few runs.
-    A level's standardised weights are (sinh t, 1) normalised, which for two levels is `Tree`'s. The parameters are
-    log s, then each level's t.
-    """
-
-    def __init__(self, least_log_scale: Array, trust: Array) -> None:
-        """As `Tree.chain`. What the levels have in common is expected in the first latent function."""
+    def __init__(self, least_log_scale: Array, trust: Array, ordered: bool = True) -> None:
+        """The prior on a single parent's link is centred on the lesser `trust` of its two levels."""
         count = self.latent_count = len(trust)
-        self.rows, self.columns = np.tril_indices(count, -1)
-        self.blocks = {"log_scale": count, "asinh_weight": len(self.rows)}
-        links = np.minimum(trust[self.rows], trust[self.columns])
-        self.prior = _linked_prior(least_log_scale, links * (self.columns == 0), links)
+        self.children, self.parents = np.nonzero(np.eye(count, k=-1) if ordered else np.tri(count, k=-1))
+        self.blocks = {"log_scale": count, "atanh_correlation" if ordered else "asinh_weight": len(self.parents)}
+        trusted = np.minimum(trust[self.children], trust[self.parents])
+        centres = trusted if ordered else np.arcsinh(np.sinh(trusted) / self.children)
+        # Where a link is little trusted, a heavy tail would let a chance fit of two runs claim a perfect one.
+        links = Prior.of(len(centres), centres, 1.0, (-8.0, 8.0), freedom=np.where(trusted < 1, 100, 2))
+        self.prior = Prior.join([Prior.of(count, 0.0, 1.5, (least_log_scale, 9.0)), links])
 
-    def _standardised(self, links: Array) -> Array:
-        matrix = np.eye(self.latent_count)
-        matrix[self.rows, self.columns] = np.sinh(links)
-        return matrix / np.linalg.norm(matrix, axis=1, keepdims=True)
+    def _standardised(self, links: Array) -> tuple[Array, Array]:
+        """sinh t (levels, levels), and the weights of h (levels, latents)."""
+        slopes, matrix = np.zeros((self.latent_count, self.latent_count)), np.eye(self.latent_count)
+        slopes[self.children, self.parents] = np.sinh(links)
+        for row, own in zip(matrix[1:], slopes[1:], strict=True):
+            row += own @ matrix
+            row /= np.sqrt(row @ row)
+        return slopes, matrix
 
     def touches(self, levels: Array) -> Array:
         return levels[:, None] >= np.arange(self.latent_count)
 
     def weights(self, parameters: Array, levels: Array) -> Array:
         count = self.latent_count
-        return (np.exp(parameters[:count, None]) * self._standardised(parameters[count:]))[levels.astype(int)]
+        return (np.exp(parameters[:count, None]) * self._standardised(parameters[count:])[1])[levels.astype(int)]
 
     def pullback(self, parameters: Array, levels: Array, sensitivity: Array) -> Array:
         count = self.latent_count
-        matrix = self._standardised(parameters[count:])
-        by_matrix = np.exp(parameters[:count, None]) * ((np.arange(count)[:, None] == levels) @ sensitivity)
-        by_scale = (by_matrix * matrix).sum(axis=1)
-        by_sinh = (by_matrix - by_scale[:, None] * matrix) * matrix.diagonal()[:, None]
-        return np.append(by_scale, by_sinh[self.rows, self.columns] * np.cosh(parameters[count:]))
+        slopes, matrix = self._standardised(parameters[count:])
+        by_row = np.exp(parameters[:count, None]) * ((np.arange(count)[:, None] == levels) @ sensitivity)
+        by_scale = (by_row * matrix).sum(axis=1)
+        for level in range(count - 1, 0, -1):
+            # Back through the row's division by its length, and then to its parents.
+            by_row[level] = (by_row[level] - by_row[level] @ matrix[level] * matrix[level]) * matrix[level, level]
+            by_row += slopes[level, :, None] * by_row[level]
+        return np.append(by_scale, (by_row @ matrix.T)[self.children, self.parents] * np.cosh(parameters[count:]))
+
+
+Tree = Autoregression
+Tree.chain = Autoregression  # type: ignore[attr-defined]
+Triangular = partial(Autoregression, ordered=False)
 
 
 class Vanishing:

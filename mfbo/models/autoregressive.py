@@ -16,7 +16,7 @@ from mfbo.gp.exact import LinearPosterior
 from mfbo.gp.fitting import AUTO_KERNELS, THOROUGH, Effort, Mode, find_modes, warm_start
 from mfbo.gp.kernels import Latent, Stationary
 from mfbo.gp.limits import check_dense
-from mfbo.gp.loadings import Loading, Tree, Vanishing
+from mfbo.gp.loadings import Autoregression, Loading, Vanishing
 from mfbo.gp.problem import LinearProblem
 from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
@@ -30,8 +30,8 @@ Linear = TypeVar("Linear", bound=LinearProblem)
 class CoKriging(ScalarModel):
     """The linear multi-fidelity model.
 
-    Unordered sources are each tied to the target instead of to one another, and a continuous fidelity has an error
-    that vanishes towards the target.
+    Unordered sources are each regressed on those listed before them, and the target on them all, so they may share an
+    error. A continuous fidelity has an error that vanishes towards the target.
 
     Parameters
     ----------
@@ -94,7 +94,7 @@ class CoKriging(ScalarModel):
         else:
             runs = np.bincount(training.levels.astype(int), minlength=fidelities.count)
             trust = np.take(self.trust, runs, mode="clip")
-            loading = (Tree.chain if fidelities.ordered else Tree.star)(least_log_scale, trust)
+            loading = Autoregression(least_log_scale, trust, fidelities.ordered)
         kernels = self.kernels if isinstance(self.kernels, list) else [kernel or self.kernels] * loading.latent_count
         latents = [self.latent(own, q, training) for q, own in enumerate(kernels)]
         return LinearProblem(training, LinearCovariance(loading, latents), scaling)

@@ -18,7 +18,7 @@ from mfbo.space import as_space
 
 HIERARCHIES = {
     "chain": Fidelities((0, 1, 2)),
-    "star": Fidelities((0, 1, 2), ordered=False),
+    "sources": Fidelities((0, 1, 2), ordered=False),
     "continuous": as_fidelities(lambda setting: 1 + setting, mfbo.Real(0, 1)),
 }
 
@@ -123,6 +123,25 @@ def test_few_runs_at_the_target_leave_wide_intervals(forrester_pair, dear):
     xs, x = [np.linspace(0, 1, 12), np.array(dear)], np.linspace(0, 1, 50)
     prediction = mfbo.fit(mfbo.Data.from_arrays(xs, [low(xs[0]), high(xs[1])]), CoKriging()).predict(x)
     assert np.median(np.abs(prediction.mean - high(x)) / (prediction.std + 1e-3)) < 4
+
+
+@pytest.mark.parametrize("errors", [(1, 1), (1, -1)], ids=["shared", "opposite"])
+def test_the_agreement_of_sources_does_not_outweigh_the_target(errors):
+    def level(x, error):
+        return np.sin(5 * x[:, 0]) * np.cos(2 * x[:, 1]) + 0.3 * error * np.sin(6 * x[:, 1] + x[:, 0])
+
+    rng = np.random.default_rng(0)
+    xs, points = [rng.random((size, 2)) for size in [50] * len(errors) + [16]], rng.random((300, 2))
+    ys = [
+        level(x, error) + 0.02 * k * x[:, 0] * abs(error)
+        for k, (x, error) in enumerate(zip(xs, (*errors, 0), strict=True))
+    ]
+    emulator = mfbo.fit(mfbo.Data.from_arrays(xs, ys), CoKriging(), ordered=False)
+    prediction, truth = emulator.predict(points), level(points, 0)
+    low, high = prediction.interval(0.95)
+    assert np.sqrt(np.mean((prediction.mean - truth) ** 2)) < 0.1
+    assert np.mean((low <= truth) & (truth <= high)) > 0.85
+    assert emulator.fit.outputs[0].noise_variance(len(errors)) < 1e-4
 
 
 def test_each_level_has_its_own_noise():
