@@ -190,6 +190,8 @@ class Evaluation:
             len(names) == len(self.names) == 1 and SINGLE_OUTPUT in (*names, *self.names)
         ):
             return array
+        if len(names) == 1 and names[0] in self.names:
+            return array[..., (j := self.names.index(names[0])) : j + 1]
         padded = np.concatenate([array, np.full((*array.shape[:-1], 1), np.nan)], axis=-1)
         positions = {name: j for j, name in enumerate(self.names)}
         return padded[..., [positions.get(name, -1) for name in names]]

@@ -112,8 +112,8 @@ def _climb(score: Score, region: Region, starts: Array, columns: Array, evaluati
         own = scores[np.arange(len(starts)), :, columns]
         better = own[:, 0] > best
         best[better], reached[better] = own[better, 0], unit[better]
-        usable = np.isfinite(own).all(axis=1)
-        own[~usable] = np.nan_to_num(best[~usable, None], neginf=0) - 10
+        if (unusable := ~np.isfinite(own).all(axis=1)).any():
+            own[unusable] = np.nan_to_num(best[unusable, None], neginf=0) - 10
         return -own[:, 0].sum(), ((own[:, :1] - own[:, 1:]) / steps / stretch).ravel()
 
     optimize.minimize(

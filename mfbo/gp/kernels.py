@@ -28,10 +28,12 @@ class Latent(Protocol):
 
 
 def squared_distances(x: Array, other_x: Array) -> Array:
-    squared = x @ (-2 * other_x.T)
-    squared += np.einsum("ij,ij->i", x, x)[:, None]
-    squared += np.einsum("ij,ij->i", other_x, other_x)
-    return np.maximum(squared, 0, out=squared)
+    """(n, m): |x|² - 2 x'y + |y|² as one matrix product, which is far quicker than adding to a large array twice."""
+    left, right = np.ones((len(x), x.shape[1] + 2)), np.ones((len(other_x), x.shape[1] + 2))
+    left[:, 2:], right[:, 2:] = x, -2 * other_x
+    left[:, 0], right[:, 1] = np.vecdot(x, x), np.vecdot(other_x, other_x)
+    squared = left @ right.T
+    return np.abs(squared, out=squared)
 
 
 def correlation(shape: str, squared: Array, with_slope: bool = False) -> tuple[Array, Any]:
@@ -42,13 +44,14 @@ def correlation(shape: str, squared: Array, with_slope: bool = False) -> tuple[A
         return values, values
     squared *= 5 if shape == "matern52" else 3
     radius = np.sqrt(squared)
-    decay = np.exp(-radius)
+    decay = np.negative(radius)
+    np.exp(decay, out=decay)
     radius += 1
     radius *= decay
     if shape == "matern32":
         return radius, 3 * decay if with_slope else None
     squared *= decay
-    squared /= 3
+    squared *= 1 / 3
     squared += radius
     return squared, 5 / 3 * radius if with_slope else None
 

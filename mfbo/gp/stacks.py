@@ -11,11 +11,15 @@ from mfbo.gp.kernels import correlation
 
 def scaled_distances(precisions: Array, x: Array, other_x: Array) -> Array:
     """(..., n, m) squared distances, under each row of (..., width) `precisions`, which are 1 / lengthscale²."""
+    if precisions.ndim == 2 and len(precisions) >= x.shape[1]:
+        # A tall stack shares the squared differences, which then take no more memory than the result.
+        gaps = np.subtract(x.T[:, :, None], other_x.T[:, None, :], order="C")
+        return (precisions @ np.square(gaps, out=gaps).reshape(len(gaps), -1)).reshape(len(precisions), *gaps.shape[1:])
     left, right = x - 0.5, other_x - 0.5
     squared = (left * (-2 * precisions[..., None, :])) @ right.T
     squared += (precisions @ (left**2).T)[..., None]
     squared += (precisions @ (right**2).T)[..., None, :]
-    return np.maximum(squared, 0, out=squared)
+    return np.abs(squared, out=squared)
 
 
 def correlations(smooth: Array, squared: Array, with_slope: bool = False) -> tuple[Array, Array]:

@@ -194,6 +194,9 @@ class Space:
         Array
             Booleans of shape (n,).
         """
+        if self._box is not None:
+            unit = (values[:, : self.dim] - self._box[0]) / (self._box[1] - self._box[0])
+            return ((unit >= 0) & (unit <= 1)).all(axis=1)
         return np.all(self._each("contains", values), axis=0)
 
     def spans(self, values: Array) -> Array:

@@ -24,6 +24,8 @@ def _places(space: Space, values: Array) -> Array:
     if isinstance(space, Pool):
         # Two rows are different candidates even when their features are equal.
         return values
+    if all(variable.size == np.inf for variable in space.variables):
+        return space.features(values)
     places = values.copy()
     for j, variable in enumerate(space.variables):
         if np.isinf(variable.size):
@@ -46,8 +48,21 @@ def repeat_test(study: Study, runs: RunTable, level: float, repeatable: bool = F
     taken = np.vstack([runs.values[rows], *(r.values for r in study.pending if r.level == level and not repeatable)])
     if isinstance(study.space, Pool):
         return lambda values: np.isin(values[:, -1], taken[:, -1])
-    tree = KDTree(_places(study.space, taken), balanced_tree=False, compact_nodes=False)
-    return lambda values: np.isfinite(tree.query(_places(study.space, values), distance_upper_bound=SAME)[0])
+    places = _places(study.space, taken)
+    along = _along_a_line(places)
+    order = np.argsort(along)
+    along = along[order]
+
+    def repeated(values: Array) -> Array:
+        sought = _places(study.space, values)
+        own, reach = _along_a_line(sought), SAME * np.sqrt(sought.shape[1]) * (2 + np.abs(sought).max(axis=1))
+        first, last = np.searchsorted(along, [own - reach, own + reach])
+        found = last > first
+        for row in np.flatnonzero(found):
+            found[row] = np.linalg.norm(places[order[first[row] : last[row]]] - sought[row], axis=1).min() < SAME
+        return found
+
+    return repeated
 
 
 def already_run(study: Study, runs: RunTable, values: Array, level: float) -> Array:
@@ -90,10 +105,14 @@ def _repeated(space: Space, values: Array) -> tuple[Array, Array]:
     return suspects[rows[paired]], suspects[nearest[paired]]
 
 
+def _along_a_line(points: Array) -> Array:
+    """Positions on one oblique line. Sorting them finds close points far sooner than a tree does."""
+    return points @ np.sqrt(np.arange(2, points.shape[1] + 2) / (points.shape[1] + 1))
+
+
 def _close_along_a_line(space: Space, values: Array) -> Array:
-    """The rows that have another within a nudge along one oblique line. Sorting finds them far sooner than a tree."""
-    unit = values if isinstance(space, Pool) else np.nan_to_num(space.to_unit(values))
-    along = unit @ np.sqrt(np.arange(2, unit.shape[1] + 2)) / np.sqrt(unit.shape[1] + 1)
+    """The rows that have another within a nudge along that line."""
+    along = _along_a_line(values if isinstance(space, Pool) else np.nan_to_num(space.to_unit(values)))
     order = np.argsort(along)
     close = np.diff(along[order]) <= 2 * NUDGE * np.sqrt(space.dim)
     return np.union1d(order[:-1][close], order[1:][close])

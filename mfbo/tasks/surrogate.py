@@ -25,7 +25,8 @@ from mfbo.tasks.study import Study
 
 #: Raise it when a model's state changes its meaning: stored studies then refit from the beginning.
 WARM_START_FORM = 4
-#: Up to this many runs at a level, each one calls for a refit: stale hyperparameters would make a search miss basins.
+#: A level's first runs find its basins, which rounds and stale hyperparameters would miss. So up to this many, each is
+#: chosen singly and calls for a refit.
 FEW_RUNS = 100
 
 

@@ -19,12 +19,11 @@ from mfbo.tasks.optimize.step import Choice
 from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
 from mfbo.tasks.rounds import PlannedRun, begin_round, queued
 from mfbo.tasks.study import Study
+from mfbo.tasks.surrogate import FEW_RUNS
 
 #: A round adds at most this share to a cheap level's runs. Within that, it may add this share to the cheap runs that
 #: have been chosen in a row, or cost this share of a run at the target: either way little is lost if it is too long.
 GROWTH, OF_STREAK, OF_TARGET = 0.1, 0.5, 0.1
-#: A level's first runs find its basins, which a round does less well, so this many are chosen one at a time.
-SINGLY = 100
 #: At any level, it may add this share to the pending runs, whose answers are not known either.
 OF_PENDING = 1 / 8
 #: It takes at most this share of the budget that is left, and this many runs.
@@ -49,7 +48,7 @@ def round_length(surrogate: OptimizationSurrogate, level: float) -> int:
     if not (cost := study.cost(level)):
         return 1
     runs = np.count_nonzero(surrogate.runs.levels == level)
-    if level < surrogate.target and surrogate.cheap_rounds and runs >= SINGLY:
+    if level < surrogate.target and surrogate.cheap_rounds and runs >= FEW_RUNS:
         # While a run is pending at the target, cheap ones are chosen only because workers are free.
         streak = 0 if surrogate.awaits_target else len(surrogate.cheap_streak)
         harmless = max(OF_STREAK * streak, OF_TARGET * surrogate.reserve / cost - 1)
