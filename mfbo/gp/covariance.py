@@ -8,6 +8,7 @@ import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.gp.kernels import Latent, Pullback
+from mfbo.gp.kriging import BLOCK, blocks
 from mfbo.gp.loadings import Loading
 from mfbo.gp.parts import GPyPart
 from mfbo.gp.priors import Prior
@@ -48,7 +49,17 @@ class LinearCovariance:
         for q, (rows, columns) in enumerate(zip(self.spans(levels), self.spans(other_levels), strict=True)):
             if rows.stop and columns.stop:
                 block = self.latents[q].matrix(parameters[self.slices[q]], x[rows], other_x[columns])
-                total[rows, columns] += left[rows, q, None] * block * right[columns, q]
+                block = block * right[columns, q]
+                total[rows, columns] += np.multiply(block, left[rows, q, None], out=block)
+        return total
+
+    def times(self, parameters: Array, x: Array, levels: Array, other_x: Array, level: float, vector: Array) -> Array:
+        """`vector` @ `matrix`, for very many `other_x` at one `level`."""
+        shares, total = self.weights(parameters, levels) * self.weights(parameters, [level]), np.zeros(len(other_x))
+        for latent, part, own in zip(self.latents, self.slices, vector * shares.T, strict=True):
+            if own.any():
+                pieces = blocks(other_x, len(x), BLOCK // 2)
+                total += np.concatenate([latent.matrix(parameters[part], piece, x) @ own for piece in pieces])
         return total
 
     def latent_variances(self, parameters: Array, x: Array) -> Array:

@@ -99,7 +99,9 @@ class LinearPosterior(Posterior):
 
     def between(self, left: Projection, right: Projection) -> Array:
         """(n, m): the standardised covariance of two projections."""
-        total = left.trend.T @ right.trend - left.explained.T @ right.explained
+        # With one trend function, `@` would not call BLAS.
+        total = np.dot(left.trend.T, right.trend)
+        total -= left.explained.T @ right.explained
         for q, weight in enumerate(left.weights * right.weights):
             if weight and total.size:
                 total += weight * self._latent(q, left.x, right.x)

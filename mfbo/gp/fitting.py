@@ -126,20 +126,26 @@ def most_probable(
     # SciPy's tolerance is relative to the objective; a large constant makes it absolute.
     anchor = 1e5
 
-    def objective(parameters: Array) -> tuple[float, Array]:
+    def objective(parameters: Array, steepness: list[float]) -> tuple[float, Array]:
         nonlocal best
         (likelihood, slope), (density, pull) = log_likelihood(parameters), prior.log_density(parameters)
         if not np.isfinite(likelihood + slope.sum()):
             return 1e12, -pull
         if likelihood + density > best[1]:
             best = (parameters.copy(), likelihood + density)
-        return anchor - likelihood - density, -slope - pull
+        uphill = slope + pull
+        if not steepness:
+            # When all parameters are bounded, SciPy's first step is the whole gradient. This scales it to length 1.
+            free = np.where(uphill > 0, parameters < prior.high, parameters > prior.low)
+            steepness.append(min(max(float(np.linalg.norm(uphill[free])), 1.0), anchor))
+        return (anchor - likelihood - density) / steepness[0], -uphill / steepness[0]
 
-    options = {"maxfun": evaluations, "ftol": tolerance / anchor, "gtol": tolerance, "maxcor": 20}
+    options = {"maxfun": evaluations, "ftol": tolerance / anchor, "gtol": tolerance / anchor, "maxcor": 20}
     for start in starts:
         optimize.minimize(
             objective,
             prior.clip(start),
+            args=([],),
             jac=True,
             method="L-BFGS-B",
             bounds=optimize.Bounds(prior.low, prior.high),

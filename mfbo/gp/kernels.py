@@ -27,12 +27,19 @@ class Latent(Protocol):
         """The matrix among `x`, and its gradient from the same intermediate results."""
 
 
+def _lifted(x: Array, row: int) -> Array:
+    """(..., 2 + width, n): two rows of ones, with |x|² in place of one `row`, above the points."""
+    lifted = np.empty((*x.shape[:-2], 2 + x.shape[-1], x.shape[-2]))
+    lifted[..., 1 - row, :], lifted[..., 2:, :] = 1, x.mT
+    np.einsum("...ij,...ij->...j", lifted[..., 2:, :], lifted[..., 2:, :], out=lifted[..., row, :])
+    return lifted
+
+
 def squared_distances(x: Array, other_x: Array) -> Array:
-    """(n, m): |x|² - 2 x'y + |y|² as one matrix product, which is far quicker than adding to a large array twice."""
-    left, right = np.ones((len(x), x.shape[1] + 2)), np.ones((len(other_x), x.shape[1] + 2))
-    left[:, 2:], right[:, 2:] = x, -2 * other_x
-    left[:, 0], right[:, 1] = np.vecdot(x, x), np.vecdot(other_x, other_x)
-    squared = left @ right.T
+    """(..., n, m): |x|² - 2 x'y + |y|² as one matrix product, far quicker than adding to a large array twice."""
+    left, right = _lifted(x, 0), _lifted(other_x, 1)
+    left[..., 2:, :] *= -2
+    squared = left.mT @ right
     return np.abs(squared, out=squared)
 
 
@@ -68,7 +75,8 @@ class Stationary:
         self.prior = Prior.of(len(inputs), np.log(typical * np.sqrt(len(inputs))), width, (-5.0, 6.0), freedom=10)
 
     def _scaled(self, parameters: Array, x: Array) -> Array:
-        return (x - 0.5) * np.exp(-parameters)[self.owners]
+        # With the points along the last axis in memory, NumPy's inner loops are long.
+        return (np.subtract(x.T, 0.5, order="C") * np.exp(-parameters)[self.owners, None]).T
 
     def matrix(self, parameters: Array, x: Array, other_x: Array) -> Array:
         return correlation(
@@ -136,7 +144,8 @@ class Regression:
         return self.features(x) @ self.features(other_x).T
 
     def diagonal(self, parameters: Array, x: Array) -> Array:
-        return (self.features(x) ** 2).sum(axis=1)
+        features = self.features(x)
+        return np.einsum("ij,ij->i", features, features)
 
     def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
         features = self.features(x)

@@ -77,15 +77,20 @@ class Kriging:
 
     def inverse(self) -> Array:
         """The inverse of the runs' covariance, the trend's share included."""
+        return self._less_inverse(np.empty((0, len(self.alpha))), -1.0)
+
+    def _less_inverse(self, rows: Array, scale: float) -> Array:
+        """scale (rows' rows - `inverse`), worked out on one triangle."""
         inverse_factor = lapack.dtrtri(self.factor, lower=1)[0]
-        trend = self.trend_rows @ inverse_factor
-        return inverse_factor.T @ inverse_factor - trend.T @ trend
+        rows = np.vstack([rows, self.trend_rows @ inverse_factor])
+        lower = lapack.dlauum(inverse_factor, lower=1, overwrite_c=1)[0]
+        lower = blas.dsyrk(scale, rows.T, beta=-scale, c=lower, lower=1, overwrite_c=1) if len(rows) else -scale * lower
+        np.einsum("ii->i", lower)[:] *= 0.5
+        return np.add(lower.T, lower, order="C")
 
     def sensitivities(self) -> tuple[Array, Array]:
         """dL/dK (n, n) and dL/dnoise (n,), for the log likelihood L."""
-        by_matrix = self.alpha[:, None] * self.alpha
-        by_matrix -= self.inverse()
-        by_matrix *= 0.5
+        by_matrix = self._less_inverse(self.alpha[None], 0.5)
         by_noise = by_matrix.diagonal().copy()
         np.fill_diagonal(by_matrix, by_noise * (1 + self.jitter))
         return by_matrix, by_noise

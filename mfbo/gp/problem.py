@@ -11,7 +11,7 @@ from mfbo.gp.covariance import LinearCovariance
 from mfbo.gp.inference import UniversalKriging
 from mfbo.gp.kriging import FLAT, Kriging
 from mfbo.gp.likelihood import Noise
-from mfbo.gp.loadings import Tree
+from mfbo.gp.loadings import Autoregression
 from mfbo.gp.model import Assembly, evaluate
 from mfbo.gp.priors import Prior
 from mfbo.gp.scaling import NOISELESS, Scaling
@@ -147,8 +147,8 @@ class LinearProblem:
         noise = slice(len(self.covariance.prior), None)
         start = self.prior.centre.copy() if attempt < 2 else self.prior.draw(rng)
         start[noise] = np.log(0.1) if attempt % 4 == 1 else self.prior.centre[noise]
-        if attempt and isinstance(loading := self.covariance.loading, Tree):
-            start[loading.latent_count : 2 * loading.latent_count - 1] = (1.0, 0.0, -1.0, 2.0)[(attempt - 1) % 4]
+        if attempt and isinstance(loading := self.covariance.loading, Autoregression):
+            start[loading.latent_count : len(loading.prior)] = (1.0, 0.0, -1.0, 2.0)[(attempt - 1) % 4]
         return start
 
     def converted(self, parameters: Array, source: Self) -> Array:
@@ -159,6 +159,7 @@ class LinearProblem:
         """Parameters that were fitted under the standardisation `before`, in this one."""
         parameters = np.array(parameters)
         if len(before.scales) == len(self.scaling.scales):
-            # The cheapest level's spread is steady; that of a level with few runs jumps with each new one.
-            parameters[1 : len(before.scales)] += (before.varies * np.log(before.scales / self.scaling.scales))[1:]
+            # The cheapest level's spread moves only with the units; that of a level with few runs jumps with each new one.
+            shrunk = np.log(before.scales / self.scaling.scales)
+            parameters[1 : len(shrunk)] += before.varies[1:] * (shrunk[1:] - shrunk[0])
         return parameters

@@ -35,7 +35,10 @@ class Scaling:
             nearby = np.zeros(1) if below is None or not rows.any() else below[1][below[0].query(training.x[rows])[1]]
             if spread:
                 scale = _spread(y[rows]) / (1.0 if below is None else float(np.clip(nearby.std(), 0.2, 1.0)))
-                below = KDTree(training.x[rows]), (y[rows] - y[rows].mean()) / scale + nearby.mean()
+                below = (
+                    KDTree(training.x[rows], balanced_tree=False, compact_nodes=False),
+                    (y[rows] - y[rows].mean()) / scale + nearby.mean(),
+                )
             offset = float(y[rows].mean() - scale * nearby.mean()) if rows.any() else offset
             offsets.append(offset)
             scales.append(scale)

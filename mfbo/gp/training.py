@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -155,6 +156,11 @@ class Training:
         )
         return both.rows(np.argsort(both.levels, kind="stable"))
 
+    @cached_property
+    def _shares_sum(self) -> Array:
+        """Repeats share the sum of their features, and that is far quicker to compare."""
+        return pd.Series(self.x.sum(axis=1)).duplicated(keep=False).to_numpy()
+
     def has_noise(self, level: float) -> Array:
         """(outputs,): which are known to be noisy at `level`, by declaration or because their repeats differ.
 
@@ -164,8 +170,7 @@ class Training:
         """
         rows = np.flatnonzero((self.levels == level) | self.fidelities.continuous)
         known = self.stochastic | (self.noise_std > 0)[rows].any(axis=0)
-        # Repeats share their sum, and that is far quicker to compare.
-        rows = rows[pd.Series(self.x.sum(axis=1)[rows]).duplicated(keep=False).to_numpy()]
+        rows = rows[self._shares_sum[rows]]
         places = np.unique(np.column_stack([self.levels[rows], self.x[rows]]), axis=0, return_inverse=True)[1]
         rows, repeated = rows[np.argsort(places)], np.flatnonzero(np.diff(np.sort(places)) == 0)
         differ = np.abs(self.y[rows[repeated + 1]] - self.y[rows[repeated]]) > 0
@@ -247,6 +252,7 @@ def thinned(levels: Array, most: int, rng: np.random.Generator) -> Array:
     """At most `most` rows, in order. The fullest levels give up theirs first."""
     if len(levels) <= most:
         return np.arange(len(levels))
-    order = np.lexsort((rng.random(len(levels)), levels))
+    order = np.argsort(rng.random(len(levels)))
+    order = order[np.argsort(levels[order], kind="stable")]
     rank = np.arange(len(levels)) - np.searchsorted(levels[order], levels[order])
-    return np.sort(order[np.lexsort((rng.random(len(levels)), rank))[:most]])
+    return np.sort(order[np.argpartition(rank + rng.random(len(levels)), most)[:most]])

@@ -29,7 +29,7 @@ class FailureModel:
 
     def __init__(self, study: Study, runs: RunTable, start: State | None = None, level: float | None = None) -> None:
         self.study, self.runs, self.start = study, runs, start or {}
-        self._rows = np.flatnonzero((runs.levels == level) | (level is None))
+        self._rows = np.arange(len(runs.levels)) if level is None else np.flatnonzero(runs.levels == level)
 
     def _scaled(self, features: Array, levels: Array | float, choice: Choice) -> Array:
         space, target = self.study.space, self.study.fidelities.target

@@ -7,17 +7,14 @@ Time is O(n m²) and memory O(n + m²), for n runs and m inducing points.
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from mfbo import checks
 from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities
-from mfbo.gp.covariance import LinearCovariance
 from mfbo.gp.fitting import find_modes
 from mfbo.gp.limits import check_dense
-from mfbo.gp.loadings import Triangular
 from mfbo.gp.posterior import Posterior
 from mfbo.gp.problem import LinearProblem
 from mfbo.gp.scaling import Scaling
@@ -38,24 +35,12 @@ logger = logging.getLogger(__name__)
 EXACT_RUNS = 1000
 #: A warm start keeps its inducing points and the summarised levels' hyperparameters until the runs grow by this factor.
 GROWTH = 1.25
-
-
-class _SourcesFirst(CoKriging):
-    """In a star, sources with many runs would settle the target between them, and its own runs would pass for noise."""
-
-    def problem(self, training: Training, scaling: Scaling, kernel: str | None = None) -> LinearProblem:
-        problem, fidelities = super().problem(training, scaling, kernel), training.fidelities
-        if fidelities.ordered or fidelities.continuous:
-            return problem
-        runs = np.bincount(training.levels.astype(int), minlength=fidelities.count)
-        loading = Triangular(problem.prior.low[: fidelities.count], np.take(self.trust, runs, mode="clip"))
-        return replace(problem, covariance=LinearCovariance(loading, problem.covariance.latents))
+#: The size of a level's sample for q(v), which then has about a twentieth more error than with endless runs.
+RUNS_PER_INDUCING, FEWEST_SAMPLED = 10, 5000
 
 
 class SparseCoKriging(ScalarModel):
     """Co-kriging for levels with up to millions of runs, which inducing points approximate.
-
-    Unordered sources are each regressed on those listed before them, and the target on them all.
 
     Parameters
     ----------
@@ -93,7 +78,7 @@ class SparseCoKriging(ScalarModel):
         steps: int = 200,
     ) -> None:
         self._automatic = isinstance(kernels, str) and kernels == "auto"
-        self._exact = _SourcesFirst() if self._automatic else _SourcesFirst(kernels)
+        self._exact = CoKriging() if self._automatic else CoKriging(kernels)
         self.inducing, self.steps = checks.whole("inducing", inducing), checks.whole("steps", steps)
         self.batch = None if batch is None else checks.whole("batch", batch)
         check_dense(self.inducing, f"inducing={inducing}", "A thousand or two usually suffice.", "inducing points")
@@ -112,7 +97,7 @@ class SparseCoKriging(ScalarModel):
         problems = self._exact.problems(training, scaling)
         if self._automatic:
             discrepancies = ["matern52"] * (len(problems["matern52"].covariance.latents) - 1)
-            smooth = _SourcesFirst(["rbf", *discrepancies]).problem(training, scaling)
+            smooth = CoKriging(["rbf", *discrepancies]).problem(training, scaling)
             problems = {"rbf": learning.SmoothProblem(training, smooth.covariance, scaling)} | problems
         return problems
 
@@ -134,11 +119,12 @@ class SparseCoKriging(ScalarModel):
         bound = learning.with_nugget(
             problem, rows, _inducing(problem, rows, parameters, self.inducing, rng), parameters, rng
         )
-        q = bound.best_q(rows)
         if learning.is_tight(bound, rows, parameters):
-            bound, q = learning.widened(bound, q)
+            bound, q = learning.widened(bound, bound.best_q(rows))
             parameters[: len(bound.kernel)] = bound.kernel
-        summarised = SummarisedLevels(bound, rows, q, _learner(training, rng))
+            summarised = SummarisedLevels(bound, rows, _learner(training, rng), q=q)
+        else:
+            summarised = _from_sample(bound, rows, _learner(training, rng))
         for level, local in summarised.details.items():
             # Near neighbours tell noise from detail, which a scattered subset cannot.
             if level == int(level):
@@ -190,6 +176,17 @@ def _learner(training: Training, rng: np.random.Generator) -> Learner:
     return lambda level, residuals, stretch: learn_detail(residuals, stretch, level in noisy, rng)
 
 
+def _from_sample(bound: Bound, rows: Array, learn: Learner) -> SummarisedLevels:
+    """Where inducing points miss more than the noise, more runs hardly improve q(v): they tell through the detail."""
+    levels, counts = np.unique(bound.problem.training.levels[rows], return_counts=True)
+    enough = max(RUNS_PER_INDUCING * len(bound.inducing), FEWEST_SAMPLED)
+    shares = {
+        level: enough / count for level, count in zip(levels.tolist(), counts.tolist(), strict=True) if count > enough
+    }
+    summarised = SummarisedLevels(bound, rows, learn, shares)
+    return summarised if all(map(summarised.sample_serves, shares)) else SummarisedLevels(bound, rows, learn)
+
+
 def _still_serves(start: State, problems: dict[str, LinearProblem]) -> bool:
     problem = next(iter(problems.values()))
     training = problem.training
@@ -210,7 +207,7 @@ def _restored(problem: LinearProblem, state: State) -> SummarisedLevels:
     details = {level: Detail(**detail) for level, detail in state["details"]}
     rows = np.flatnonzero(np.isin(problem.training.levels, state["summarised"]))
     check_dense(len(problem.training) - len(rows), "SparseCoKriging", "Fit it afresh.", "runs that are kept exactly")
-    return SummarisedLevels(bound, rows, bound.best_q(rows), lambda level, *_: details.get(level))
+    return SummarisedLevels(bound, rows, lambda level, *_: details.get(level), dict(state.get("shares", ())))
 
 
 def _note(posterior: SparsePosterior) -> str:

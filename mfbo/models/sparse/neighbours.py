@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from mfbo.arrays import Array
 from mfbo.gp.kernels import correlation, squared_distances
 
-MOST_NEIGHBOURS = 96
+MOST_NEIGHBOURS, KEPT_POINTS = 96, 10_000
 #: Settings are chosen by how well they predict this many runs, each left out in turn, from fewer neighbours.
 TRIALS = 512
 TRIAL_NEIGHBOURS = 40
@@ -55,6 +55,7 @@ class LocalKriging:
         self.residuals, self.detail, known = residuals.values, detail, residuals.known_noise
         self.tree = KDTree(residuals.x * detail.stretch, leafsize=32, balanced_tree=False)
         self.count = min(MOST_NEIGHBOURS, 16 * (residuals.x.shape[1] + 1), len(known) - 2)
+        self._known: dict[bytes, list[float]] = {}
         self.noise = known / known.mean() if known.all() else np.ones(len(known))
         #: The share of the residuals' variance that is noise.
         self.noisy = min(detail.noise_ratio * detail.variance / (np.mean(self.residuals**2) + 1e-30), 1.0)
@@ -66,12 +67,9 @@ class LocalKriging:
             # Among repeats of a point, the run itself need not come first.
             others = np.argsort(rows == leave_out[:, None], axis=1, kind="stable")[:, :-1]
             distances, rows = np.take_along_axis(distances, others, 1), np.take_along_axis(rows, others, 1)
-        offsets = np.zeros((len(scaled), count + 1, scaled.shape[1]))
-        offsets[:, :-1] = self.tree.data[rows[:, :-1]] - scaled[:, None]
-        squared, lengths = offsets @ (-2 * offsets.mT), (offsets**2).sum(axis=2)
-        squared += lengths[:, None]
-        squared += lengths[:, :, None]
-        return rows[:, :-1], np.maximum(squared, 0, out=squared), distances[:, -1:] ** 2 + 1e-30
+        offsets = self.tree.data[rows] - scaled[:, None]
+        offsets[:, -1] = 0
+        return rows[:, :-1], squared_distances(offsets, offsets), distances[:, -1:] ** 2 + 1e-30
 
     def krige(self, rows: Array, squared: Array, edge: Array, detail: Detail) -> Array:
         """(3, n): the detail's mean at each point, its variance thereabouts, and the share of that which is left."""
@@ -85,8 +83,14 @@ class LocalKriging:
         return np.array([mean, np.maximum(squares / rows.shape[1], 1e-30), np.maximum(1 - explained, 1e-14)])
 
     def predict(self, x: Array) -> Array:
-        scaled = _pieces(x * self.detail.stretch)
-        return np.hstack([self.krige(*self.around(block, self.count), self.detail) for block in scaled])
+        """As `krige`. One step of a study asks about the same points again and again, so the answers are kept."""
+        known = self._known = self._known if len(self._known) < KEPT_POINTS else {}
+        keys = [row.tobytes() for row in x]
+        if new := [row for row, key in enumerate(keys) if key not in known]:
+            for rows in _pieces(np.array(new)):
+                answers = self.krige(*self.around(x[rows] * self.detail.stretch, self.count), self.detail)
+                known.update(zip((keys[row] for row in rows), answers.T.tolist(), strict=True))
+        return np.reshape([known[key] for key in keys], (-1, 3)).T
 
     def error_correlation(self, x: Array, other_x: Array) -> Array:
         """A kriging error passes through zero at each run, so it is correlated about as far as the runs lie apart."""

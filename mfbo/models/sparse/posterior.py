@@ -13,7 +13,7 @@ from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import constants, linalg
 from scipy.spatial import KDTree
 
 from mfbo.arrays import Array
@@ -53,21 +53,41 @@ class LevelView(NamedTuple):
 
 
 class SummarisedLevels:
-    """Steps 1 and 2, standardised."""
+    """Steps 1 and 2, standardised. Unless it is given, `q` is the best for the runs, or for some levels' `shares`."""
 
-    def __init__(self, bound: Bound, rows: Array, q: NaturalParameters, learn: Learner) -> None:
-        self.bound, self.rows, self.q, self.problem = bound, rows, q, bound.problem
+    def __init__(
+        self,
+        bound: Bound,
+        rows: Array,
+        learn: Learner,
+        shares: dict[float, float] | None = None,
+        q: NaturalParameters | None = None,
+    ) -> None:
+        self.bound, self.rows, self.problem, self.shares = bound, rows, bound.problem, shares or {}
         self.details: dict[float, LocalKriging] = {}
         training = self.problem.training
+        sampled = np.ones(len(rows), bool)
+        for level, share in self.shares.items():
+            own = training.levels[rows] == level
+            sampled[own] = _sample(own.sum(), share)
+        self.q = q or bound.best_q(rows[sampled])
         levels, counts = np.unique(training.levels[rows], return_counts=True)
         for level in levels[counts >= max(FEWEST_RUNS, len(rows) / 50)].tolist():
             own = rows[training.levels[rows] == level]
             x = training.x[own]
             residuals = Residuals(
-                x, self.problem.y[own] - self._mean(x, level), np.nan_to_num(self.problem.noise.known[own])
+                x, self.problem.y[own] - self.mean(x, level), np.nan_to_num(self.problem.noise.known[own])
             )
             if (detail := learn(level, residuals, self._stretch(level))) is not None:
                 self.details[level] = LocalKriging(residuals, detail)
+
+    def sample_serves(self, level: float) -> bool:
+        """Not if the rest is noise, which all the runs would average, nor if it missed a thinly covered region."""
+        if level not in self.details:
+            return False
+        squares = self.details[level].residuals ** 2
+        sampled = _sample(len(squares), self.shares[level])
+        return bool(squares[~sampled].sum() / max((~sampled).sum(), 1) < 2 * squares[sampled].mean())
 
     def blocks(self, x: Array) -> list[Array]:
         return blocks(x, len(self.bound.inducing), 2**19)
@@ -80,13 +100,15 @@ class SummarisedLevels:
             return np.ones(self.problem.training.x.shape[1])
         return np.exp(-kernel[covariance.slices[q]])[latent.owners]
 
-    def _mean(self, x: Array, level: float) -> Array:
-        if self.details:
-            return np.concatenate([self.views(block, [level], self.bound.kernel)[0].mean for block in self.blocks(x)])
-        whitening, (values, trend) = self.bound.whitening, np.split(self.q.mean, [len(self.bound.inducing)])
-        weights = linalg.solve_triangular(whitening.factor, values, lower=True, trans=1)
-        varying = [weights @ whitening.cross(block, np.full(len(block), level)) for block in blocks(x, len(weights))]
-        return np.concatenate(varying) + self.problem.basis(x, [level])[:, self.bound.trends] @ trend
+    def mean(self, x: Array, level: float) -> Array:
+        bound = self.bound
+        if self.details.keys() - {level}:
+            return np.concatenate([self.views(block, [level], bound.kernel)[0].mean for block in self.blocks(x)])
+        values, trend = np.split(self.q.mean, [len(bound.inducing)])
+        weights = linalg.solve_triangular(bound.whitening.factor, values, lower=True, trans=1, check_finite=False)
+        mean = self.problem.covariance.times(bound.kernel, bound.inducing.x, bound.inducing.levels, x, level, weights)
+        mean += self.problem.basis(x, [level])[:, bound.trends] @ trend
+        return mean + self.details[level].predict(x)[0] if self.details else mean
 
     def _summarised(self, x: Array, levels: Array, kernel: Array) -> LevelView:
         bound, covariance, basis = self.bound, self.problem.covariance, self.problem.basis(x, levels).T
@@ -156,6 +178,7 @@ class SparsePosterior(Posterior):
         problem, training = self.problem, self.problem.training
         self.exact = rows = np.setdiff1d(np.arange(len(training)), summarised.rows)
         self.kriging = None
+        self._noise: dict[float, float] = {}
         if len(rows):
             (self._runs,) = summarised.views(training.x[rows], [training.levels[rows]], self.kernel)
             matrix = summarised.between(self._runs, self._runs, self.kernel)
@@ -180,13 +203,15 @@ class SparsePosterior(Posterior):
             "log_nugget": bound.log_noise.tolist(),
             "summarised": np.unique(self.problem.training.levels[self.summarised.rows]).tolist(),
             "details": [[level, asdict(local.detail)] for level, local in self.summarised.details.items()],
+            "shares": [[*pair] for pair in self.summarised.shares.items()],
             "origin": self.origin,
         }
 
     @property
     def lower_bound(self) -> float:
         """Titsias's bound on the log marginal likelihood of the summarised runs, standardised."""
-        return self.summarised.bound.value(self.summarised.rows, self.summarised.q)
+        bound, rows = self.summarised.bound, self.summarised.rows
+        return bound.value(rows, bound.best_q(rows) if self.summarised.shares else self.summarised.q)
 
     @property
     def log_lengthscales(self) -> Array:
@@ -234,6 +259,12 @@ class SparsePosterior(Posterior):
     def joint(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
         return joined(self._moments(self.views(block, levels)) for block in self.summarised.blocks(x))
 
+    def mean(self, x: Array, level: float) -> Array:
+        if self.kriging is not None:
+            return super().mean(x, level)
+        offset, scale = self.problem.scaling.at([level])
+        return offset + scale * self.summarised.mean(x, level)
+
     def covariance(self, x: Array, level: float, other_x: Array, other_level: float) -> Array:
         (left,) = self.views(x, [level])
         if other_x is x and other_level == level:
@@ -251,8 +282,15 @@ class SparsePosterior(Posterior):
         return evaluate
 
     def noise_variance(self, level: float) -> float:
-        return self.problem.noise_variance(self.log_noise, level)
+        if level not in self._noise:
+            self._noise[level] = self.problem.noise_variance(self.log_noise, level)
+        return self._noise[level]
 
 
 def _dot(left: Array, right: Array) -> Array:
     return np.einsum("rn,rn->n", left, right)
+
+
+def _sample(count: int, share: float) -> Array:
+    """A mask of that share of so many runs. The golden ratio spreads them evenly, and later runs move none."""
+    return np.arange(count) * constants.golden % 1 < share

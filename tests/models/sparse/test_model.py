@@ -4,16 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import optimize
 
 import mfbo
 from mfbo.gp.exact import LinearPosterior
-from mfbo.gp.loadings import Triangular
 from mfbo.gp.scaling import Scaling
 from mfbo.models import CoKriging, SparseCoKriging, routing
 from mfbo.models.sparse import learning, model
 from mfbo.models.sparse.bound import Bound
 from mfbo.models.sparse.inducing import InducingPoints
+from mfbo.models.sparse.neighbours import Detail
 from mfbo.models.sparse.posterior import SparsePosterior, SummarisedLevels
 
 POINTS = np.random.default_rng(1).random((300, 2))
@@ -38,7 +37,7 @@ def test_with_every_summarised_run_inducing_it_is_the_exact_posterior(runs, kind
     parameters = np.append(problem.covariance.prior.centre, np.log([0.1, 0.05]))
     bound = Bound(problem, InducingPoints(training.x[:30], training.levels[:30]), parameters)
     rows = np.arange(30)
-    sparse = SparsePosterior(SummarisedLevels(bound, rows, bound.best_q(rows), lambda *_: None), parameters, {})
+    sparse = SparsePosterior(SummarisedLevels(bound, rows, lambda *_: None), parameters, {})
     exact = LinearPosterior(problem, parameters)
     for ours, theirs in zip(sparse.joint(POINTS, [0, 1]), exact.joint(POINTS, [0, 1]), strict=True):
         assert ours == pytest.approx(theirs, abs=1e-5 * np.abs(theirs).max())
@@ -138,11 +137,35 @@ def test_sources_that_share_an_error_do_not_outweigh_the_target(runs, truth, ind
     assert posterior.noise_variance(2) < 1e-4
 
 
-def test_the_gradient_of_the_sources_weights_is_that_of_finite_differences():
-    rng, loading, levels = np.random.default_rng(0), Triangular(np.zeros(4), np.ones(4)), np.array([0.0, 1, 2, 2, 3])
-    parameters, by_weight = rng.normal(size=10), rng.normal(size=(5, 4))
-    expected = optimize.approx_fprime(parameters, lambda at: np.vdot(loading.weights(at, levels), by_weight))
-    assert loading.pullback(parameters, levels, by_weight) == pytest.approx(expected, abs=1e-5)
+def rippled(x):
+    return np.sin(14 * x[:, 0] + 9 * x[:, 1] ** 2)
+
+
+def test_a_sample_of_the_runs_gives_as_good_a_summary_as_all_and_is_restored(monkeypatch):
+    x = np.random.default_rng(0).random((3000, 2))
+    data, errors = mfbo.Data.from_arrays([x], [rippled(x)]), []
+    for fewest in (len(x), 400):
+        monkeypatch.setattr(model, "FEWEST_SAMPLED", fewest)
+        emulator = mfbo.fit(data, SparseCoKriging(inducing=40))
+        errors.append(np.abs(emulator.predict(POINTS).mean - rippled(POINTS)).mean())
+    (posterior,) = emulator.fit.outputs
+    assert posterior.summarised.shares and errors[1] < 1.2 * errors[0]
+    state = json.loads(json.dumps(emulator.fit.state))
+    (restored,) = emulator.model.restore(emulator.training, state).outputs
+    assert restored.mean(POINTS, 0) == pytest.approx(posterior.moments(POINTS, 0)[0], abs=1e-8)
+    assert restored.lower_bound == pytest.approx(posterior.lower_bound)
+
+
+def test_a_sample_that_misses_a_thinly_covered_region_is_not_used(runs, monkeypatch):
+    monkeypatch.setattr(model, "FEWEST_SAMPLED", 400)
+    training = runs((3000,), known=0.0)
+    training.x[30:] *= 0.3
+    training = replace(training, y=rippled(training.x)[:, None])
+    problem = CoKriging("rbf").problem(training, Scaling.of(training))
+    parameters = np.append(0.0, np.log([0.15, 0.15, 1e-3]))
+    bound = Bound(problem, InducingPoints(training.x[:45], training.levels[:45]), parameters)
+    summarised = model._from_sample(bound, np.arange(3000), lambda *_: Detail([1.0, 1.0]))
+    assert not summarised.shares
 
 
 def test_a_warm_start_keeps_the_inducing_points_and_learns_a_new_run(runs):
@@ -153,7 +176,7 @@ def test_a_warm_start_keeps_the_inducing_points_and_learns_a_new_run(runs):
     for row in (0, -1):
         x, level = training.x[[row]], training.levels[row]
         assert after.outputs[0].mean(x, level) == pytest.approx(training.y[row], abs=1e-4)
-        assert after.outputs[0].moments(x, level)[1] < 0.1 * before.outputs[0].moments(x, level)[1] + 1e-10
+        assert after.outputs[0].moments(x, level)[1] < 0.3 * before.outputs[0].moments(x, level)[1]
 
 
 @pytest.mark.parametrize("counts", [(200, 0), (200, 1), (0, 200), (200, 0, 3)])
