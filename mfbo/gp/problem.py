@@ -159,7 +159,7 @@ class LinearProblem:
         """Parameters that were fitted under the standardisation `before`, in this one."""
         parameters = np.array(parameters)
         if len(before.scales) == len(self.scaling.scales):
-            # The cheapest level's spread moves only with the units; that of a level with few runs jumps with each new one.
+            # The cheapest level's spread moves only with the units; that of a few runs jumps with each new one.
             shrunk = np.log(before.scales / self.scaling.scales)
             parameters[1 : len(shrunk)] += before.varies[1:] * (shrunk[1:] - shrunk[0])
         return parameters

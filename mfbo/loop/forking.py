@@ -4,6 +4,7 @@ The template is a fresh interpreter that never loads the simulator, so no thread
 The standard library's fork server does the same, but runs the user's script again, and there is only one of it.
 """
 
+import gc
 import os
 import signal
 import threading
@@ -97,6 +98,8 @@ class ForkedWorker:
 def _take_orders(orders: Connection, work: job.Job, parent: int) -> None:
     """The template's life. A worker also returns from here, so that it ends as a program does and flushes its files."""
     job.leave_interrupts()
+    # A worker's collector would otherwise write to every inherited object, and so copy all their pages.
+    gc.freeze()
     workers: dict[int, tuple[int, Connection]] = {}
     with suppress(EOFError, ConnectionError):
         while True:

@@ -1,12 +1,14 @@
 """What happens on a worker."""
 
+import multiprocessing
 import os
 import pickle
 import signal
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cloudpickle
@@ -17,6 +19,7 @@ from mfbo.records import Request
 from mfbo.simulators.answers import Answer, failure_of, simulate
 from mfbo.simulators.external import CURRENT, Outage, Run
 from mfbo.simulators.simulator import Simulator
+from mfbo.simulators.umbridge.queue import UNSEEN_WAIT
 from mfbo.space import Space
 
 
@@ -73,6 +76,27 @@ class Job:
             return perform(simulator, replace(request, space=space), self.abandoned)
         except SystemExit as error:
             return replace(Answer.failed(len(request), failure_of(error)), seconds=time.perf_counter() - start)
+
+
+@dataclass(frozen=True, repr=False)
+class Dispatch:
+    """What a worker calls to make one run. It gives None for a run that came up too late to start."""
+
+    work: Callable[[Request], Answer]
+    #: By the wall clock, which machines share.
+    latest_start: float
+    #: The most seconds that the other workers' runs can take at an UM-Bridge server.
+    ahead: float
+    sender: int
+
+    def __call__(self, request: Request) -> Answer | None:
+        if time.time() > self.latest_start:
+            return None
+        if os.getpid() != self.sender:
+            UNSEEN_WAIT.set(self.ahead)
+            # Dask's workers are daemons, to which multiprocessing refuses children.
+            multiprocessing.current_process().daemon = False
+        return self.work(request)
 
 
 _job: Job

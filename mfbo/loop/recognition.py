@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
+from math import inf
 from typing import Any
 
 from mfbo.fidelities import Fidelities
@@ -27,6 +28,8 @@ HARMLESS = "harmless:"
 BY_HAND = "settings by hand"
 #: A look at the simulator that takes longer than this many seconds is made so seldom that it takes `SHARE` of the time.
 QUICK, SHARE = 0.02, 0.02
+#: Quicker looks are skipped only once they take this share of the time, and have used up so many seconds beyond it.
+QUICK_SHARE, CREDIT = 0.05, 0.25
 
 
 class Recognition:
@@ -48,7 +51,7 @@ class Recognition:
                 f"any of the levels {list(fidelities.labels)}. Undo that, or give this study another store."
             )
         self._given_version = version = _plain(version)
-        self._due, self._refusal = 0.0, ""
+        self._due, self._refusal = -inf, ""
         problem = dict(store.notes.get("problem", {}))
         # Format 1 kept these two with the problem.
         former = {"version": problem.pop("version", None), "levels": {}, "state": {}}
@@ -89,7 +92,10 @@ class Recognition:
             start = time.process_time()
             self._compare(running=True)
             seconds = time.process_time() - start
-            self._due = time.monotonic() + (seconds / SHARE if seconds > QUICK else 0)
+            if seconds > QUICK:
+                self._due = time.monotonic() + seconds / SHARE
+            else:
+                self._due = max(self._due, time.monotonic() - CREDIT / QUICK_SHARE) + seconds / QUICK_SHARE
         if success and level is not None:
             self._working.add(level)
 

@@ -1,14 +1,13 @@
 """Where runs are made: in the calling thread, on local processes, or on a user's executor."""
 
 import logging
-import multiprocessing
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import inf
 from typing import Any, Protocol
 
@@ -20,7 +19,6 @@ from mfbo.simulators.answers import Answer
 from mfbo.simulators.external import externals
 from mfbo.simulators.simulator import Simulator
 from mfbo.simulators.umbridge import UMBridge
-from mfbo.simulators.umbridge.queue import UNSEEN_WAIT
 from mfbo.space import Space
 
 log = logging.getLogger(__name__)
@@ -39,27 +37,6 @@ class DaskClient(Protocol):
 
 #: A `concurrent.futures.Executor`, or a Dask `Client`.
 ExecutorLike = Executor | DaskClient | None
-
-
-@dataclass(frozen=True, repr=False)
-class Dispatch:
-    """What a worker calls to make one run. It gives None for a run that came up too late to start."""
-
-    work: Callable[[Request], Answer]
-    #: By the wall clock, which machines share.
-    latest_start: float
-    #: The most seconds that the other workers' runs can take at an UM-Bridge server.
-    ahead: float
-    sender: int
-
-    def __call__(self, request: Request) -> Answer | None:
-        if time.time() > self.latest_start:
-            return None
-        if os.getpid() != self.sender:
-            UNSEEN_WAIT.set(self.ahead)
-            # Dask's workers are daemons, to which multiprocessing refuses children.
-            multiprocessing.current_process().daemon = False
-        return self.work(request)
 
 
 class Workers:
@@ -112,10 +89,10 @@ class Borrowed(Workers):
     def _submit(self, request: Request) -> Future:
         return self.executor.submit(self._dispatch(self.job), request)
 
-    def _dispatch(self, work: Callable[[Request], Answer]) -> Dispatch:
+    def _dispatch(self, work: Callable[[Request], Answer]) -> job.Dispatch:
         timeouts = [level.timeout or inf for level in externals(self.simulator).values() if isinstance(level, UMBridge)]
         ahead = max(timeouts, default=0) * (self.size - 1) if self.size > 1 else 0
-        return Dispatch(work, time.time() + self.deadline - time.monotonic(), ahead, os.getpid())
+        return job.Dispatch(work, time.time() + self.deadline - time.monotonic(), ahead, os.getpid())
 
     def _withdraw(self) -> None:
         """Take back the runs that have not started."""

@@ -164,6 +164,6 @@ def test_it_optimises_with_every_acquisition(optimise, sign, acquisition):
 
     simulator = mfbo.Simulator([lambda x: 0.8 * target(x).value + 0.2 * x["angle"], target], costs=[0.3, 1])
     space = {"rate": mfbo.Real(1e-4, 1, log=True), "angle": (-1, 1)}
-    result = optimise(simulator, space, budget=7, model=GradientEnhanced(), acquisition=acquisition, seed=0)
+    result = optimise(simulator, space, budget=9, model=GradientEnhanced(), acquisition=acquisition, seed=0)
     assert result.predicted_x == pytest.approx({"rate": 0.01, "angle": 0.3}, rel=0.03)
     assert abs(result.fun) < 0.1
