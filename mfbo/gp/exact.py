@@ -109,9 +109,15 @@ class LinearPosterior(Posterior):
 
     def mean(self, x: Array, level: float) -> Array:
         (weights, offset, scale), problem = self._at(level), self.problem
-        pieces = blocks(x, len(problem))
-        means = [self.kriging.mean(self._cross(own, weights)[0], problem.basis(own, [level]).T) for own in pieces]
-        return offset + scale * (np.concatenate(means) + self._prior_mean(x))
+        total = np.zeros(len(x)) + problem.basis(x, [level]) @ self.kriging.coefficients + self._prior_mean(x)
+        for q, rows in enumerate(problem.spans):
+            if rows.stop and weights[0, q] and len(x):
+                own, runs = (
+                    weights[0, q] * self._run_weights[rows, q] * self.kriging.alpha[rows],
+                    problem.training.x[rows],
+                )
+                total += np.concatenate([own @ self._latent(q, runs, piece) for piece in blocks(x, len(runs))])
+        return offset + scale * total
 
     def _joint(self, projections: Sequence[Projection], levels: Sequence[float]) -> tuple[Array, Array]:
         _, offsets, scales = self._at(*levels)

@@ -28,8 +28,8 @@ HARMLESS = "harmless:"
 BY_HAND = "settings by hand"
 #: A look at the simulator that takes longer than this many seconds is made so seldom that it takes `SHARE` of the time.
 QUICK, SHARE = 0.02, 0.02
-#: Quicker looks are skipped only once they take this share of the time, and have used up so many seconds beyond it.
-QUICK_SHARE, CREDIT = 0.05, 0.25
+#: A quicker look earns a pause too, of at most `PAUSE` seconds. None is taken until they add up to `CREDIT`.
+PAUSE, CREDIT = 0.05, 5.0
 
 
 class Recognition:
@@ -95,7 +95,7 @@ class Recognition:
             if seconds > QUICK:
                 self._due = time.monotonic() + seconds / SHARE
             else:
-                self._due = max(self._due, time.monotonic() - CREDIT / QUICK_SHARE) + seconds / QUICK_SHARE
+                self._due = max(self._due, time.monotonic() - CREDIT) + min(seconds / SHARE, PAUSE)
         if success and level is not None:
             self._working.add(level)
 

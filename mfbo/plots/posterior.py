@@ -9,14 +9,20 @@ from scipy import ndimage
 from mfbo.arrays import Array
 from mfbo.plots.style import COLOURS, axes_or_new, plain
 
+#: Inches for a corner plot's longest tick labels and two lines of a name.
+MARGIN = 1.15
+
 
 def corner(samples: Array, names: Sequence[str], truth: Array | None = None) -> Any:
     """Each column's histogram, and below it each pair's 50% and 90% regions. Returns the square array of axes."""
     import matplotlib.pyplot as plt
 
     count = len(names)
-    side = max(1.7 * count, 4.0)
-    axes = plt.subplots(count, count, figsize=(side, side), layout="constrained", squeeze=False, sharex="col")[1]
+    side = max(1.6 * count, 3.0) + MARGIN
+    # A layout engine would take longer to measure so many panels than they take to draw.
+    near, far = MARGIN / side, 1 - 0.25 / side
+    places = {"left": near, "bottom": near, "right": far, "top": far, "wspace": 0.14, "hspace": 0.14}
+    axes = plt.subplots(count, count, figsize=(side, side), squeeze=False, sharex="col", gridspec_kw=places)[1]
     edges = [_edges(column) for column in samples.T]
     shown = samples[:: len(samples) // 1500 + 1]
     for (row, column), ax in np.ndenumerate(axes):

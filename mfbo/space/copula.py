@@ -117,6 +117,8 @@ class Copula:
         """(n, dim) -> (n, space.dim)"""
         scores = np.zeros((self.space.dim, len(coordinates)))
         scores[self.space.free] = self.factor @ coordinates.T
+        if not any(isinstance(variable, Distribution) for variable in self.space.variables):
+            return Space.from_unit(self.space, special.ndtr(scores.T))
         return np.column_stack([*map(quantiles, self.space.variables, scores)])
 
     def coordinates(self, values: Array) -> Array:

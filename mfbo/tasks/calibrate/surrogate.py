@@ -187,7 +187,8 @@ class CalibrationSurrogate(Surrogate):
     def _modes(self, inflation: float) -> GaussianMixture:
         """Gaussians at the modes nearest to the best runs. There the emulator is sure, so the density has needles."""
         problem, components = self.problem, self.components
-        z = problem.coordinates(self.runs.values[self.usable])
+        values = self.runs.values[self.usable]
+        z = problem.coordinates(values if len(values) <= MOST_RUNS else self.study.space.from_features(self.training.x))
         aim = -components.offset @ components.projection
 
         def moments(z: Array) -> tuple[Array, Array]:
