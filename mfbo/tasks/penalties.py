@@ -68,7 +68,7 @@ def _least_penalty(y: Array, features: Array, acceptable: Array) -> float:
 def _penalties(runs: RunTable, study: Study, signs: Array, limits: tuple[Array, Array], allowed: Array) -> Array:
     """(runs, outputs): which values are failure codes or penalties."""
     found, (low, high) = np.abs(runs.outputs) > ENORMOUS, limits
-    outputs, features = np.where(found, np.nan, runs.outputs), study.space.features(runs.values)
+    outputs = np.where(found, np.nan, runs.outputs)
     levels = np.zeros(len(outputs)) if study.fidelities.continuous else runs.levels
     groups = [levels == level for level in np.unique(levels)]
     for j in np.flatnonzero(_looks_like_code(outputs).any(axis=0)):
@@ -81,7 +81,7 @@ def _penalties(runs: RunTable, study: Study, signs: Array, limits: tuple[Array, 
     for (j, sign, limit, acceptable), group in product(unwanted, groups):
         y = sign * outputs[:, j]
         rows = group & np.isfinite(y) & ~found[:, j]
-        least = _least_penalty(y[rows], features[rows], acceptable[rows])
+        least = _least_penalty(y[rows], study.space.features(runs.values[rows]), acceptable[rows])
         found[:, j] |= np.isin(y, y[rows & (y >= least) & (y > limit)])
     return found
 

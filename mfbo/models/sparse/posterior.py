@@ -101,14 +101,16 @@ class SummarisedLevels:
         return np.exp(-kernel[covariance.slices[q]])[latent.owners]
 
     def mean(self, x: Array, level: float) -> Array:
-        bound = self.bound
         if self.details.keys() - {level}:
-            return np.concatenate([self.views(block, [level], bound.kernel)[0].mean for block in self.blocks(x)])
-        values, trend = np.split(self.q.mean, [len(bound.inducing)])
+            return np.concatenate([self.views(block, [level], self.bound.kernel)[0].mean for block in self.blocks(x)])
+        return self.smooth_mean(x, level) + (self.details[level].predict(x)[0] if self.details else 0.0)
+
+    def smooth_mean(self, x: Array, level: float) -> Array:
+        """From the inducing points alone."""
+        bound, (values, trend) = self.bound, np.split(self.q.mean, [len(self.bound.inducing)])
         weights = linalg.solve_triangular(bound.whitening.factor, values, lower=True, trans=1, check_finite=False)
         mean = self.problem.covariance.times(bound.kernel, bound.inducing.x, bound.inducing.levels, x, level, weights)
-        mean += self.problem.basis(x, [level])[:, bound.trends] @ trend
-        return mean + self.details[level].predict(x)[0] if self.details else mean
+        return mean + self.problem.basis(x, [level])[:, bound.trends] @ trend
 
     def _summarised(self, x: Array, levels: Array, kernel: Array) -> LevelView:
         bound, covariance, basis = self.bound, self.problem.covariance, self.problem.basis(x, levels).T
