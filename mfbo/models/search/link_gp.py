@@ -8,7 +8,7 @@ from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities
 from mfbo.gp.covariance import LinearCovariance
 from mfbo.gp.kernels import Pullback
-from mfbo.gp.loadings import Tree
+from mfbo.gp.loadings import Autoregression
 from mfbo.gp.model import ExactGP
 from mfbo.gp.posterior import Posterior
 from mfbo.gp.priors import Prior
@@ -48,7 +48,7 @@ def link_gp(runs: Training, kernel: LinkKernel, scale: float) -> ExactGP:
     """Of the target's warped `runs` over their `scale`. Its X is the features, the level below's mean, and a 0."""
     below = kernel.lower.mean(runs.x, kernel.guide.level)
     alone = replace(runs, x=np.column_stack([runs.x, below]), levels=0 * below, fidelities=Fidelities((0,)))
-    covariance = LinearCovariance(Tree.chain(np.array([-7.0]), np.zeros(1)), [kernel])
+    covariance = LinearCovariance(Autoregression(np.array([-7.0]), np.zeros(1)), [kernel])
     scaling = Scaling(np.zeros(1), np.array([scale]), np.ones(1, bool))
     problem = LinearProblem(alone, covariance, scaling, slopes=np.append(0 * runs.x[0], kernel.gain))
     return ExactGP(problem.assembly, np.array([0, np.log(kernel.links.noise[kernel.k] + 1e-300) / 2]))

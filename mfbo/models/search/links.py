@@ -113,11 +113,13 @@ class Links:
         values = correlations(self._smooth, scaled_distances(self._precisions, left, right))[0]
         if self.nugget is not None:
             values += self.nugget[:, None, None] * ((values > SAME_POINT) - values)
-        constant_shift, varying_shift = self._shift_variances[..., None, None] * (sites.slopes @ others.slopes.T)
-        varying_shift += self._stationary_variance[:, None, None]
-        values *= varying_shift
-        values += constant_shift
-        values += (separable.terms(sites.x).T * self._trend_variances[:, None]) @ separable.terms(others.x)
+        constant_shift, varying_shift = self._shift_variances[..., None, None]
+        slopes = sites.slopes @ others.slopes.T
+        values *= varying_shift * slopes + self._stationary_variance[:, None, None]
+        values += constant_shift * slopes
+        # One product for all the hypotheses is twice as quick as one for each.
+        trends = np.multiply(separable.terms(sites.x).T, self._trend_variances[:, None], order="C")
+        values += (trends.reshape(-1, trends.shape[2]) @ separable.terms(others.x)).reshape(values.shape)
         return values
 
     def diagonal(self, sites: Sites) -> Array:

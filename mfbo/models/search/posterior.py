@@ -92,12 +92,16 @@ class LinkedPosterior(Posterior):
         mean, covariance, cross = self._linked(x, sources.tolist())
         sites = self.guide.sites(x, mean[:, -1]) if any(tops) else None
         mean, covariance = mean[:, index], covariance[:, index[:, None], index]
-        whitened, nothing = [], np.zeros((1, len(self.x), len(x)))
+        whitened = []
         for a, top in enumerate(tops):
-            own = nothing
             if top and sites:
-                own = (self.links.matrix(self._sites, sites) + constant) * self.scales[:, None, None]
-            whitened.append(inverse @ (own + (shared * weights[:, a])[:, None, None] * cross[index[a]]))
+                own = self.links.matrix(self._sites, sites)
+                own += constant
+                own += shared[:, None, None] ** 2 * cross[index[a]]
+                whitened.append((self.scales[:, None, None] * inverse) @ own)
+            else:
+                rows = (shared[:, None, None] * inverse).reshape(len(shared) * len(self.x), len(self.x))
+                whitened.append((rows @ cross[index[a]]).reshape(len(shared), len(self.x), len(x)))
         return Pieces(weights, mean - np.where(tops, self.guide.offset, 0), covariance, whitened, sites)
 
     def _means(self, levels: Sequence[float], weights: Array, lower_mean: Array, whitened: list[Array]) -> Array:
@@ -115,8 +119,10 @@ class LinkedPosterior(Posterior):
         return blocks(x, len(self.scales) * max(len(self.x), 32))
 
     def mean(self, x: Array, level: float) -> Array:
-        if level < self.target or len(self._blocks(x)) > 1:
-            return super().mean(x, level)
+        if level < self.target:
+            return self.lower.mean(x, level)
+        if len(pieces := self._blocks(x)) > 1:
+            return np.concatenate([self.mean(piece, level) for piece in pieces])
         (own, below), (_, _, centres, constant) = self._mean_weights, self._solved
         mean, _, cross = self._linked(x, [self.target - 1])
         discrepancy = own @ self.links.matrix(self._sites, self.guide.sites(x, mean[:, 0]))

@@ -1,6 +1,6 @@
 """Sums of one polynomial per input. Many functions are largely such a sum, and far fewer runs pin one down."""
 
-from functools import lru_cache
+from collections import deque
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebder, chebval, chebvander
@@ -15,22 +15,27 @@ DEGREES = np.arange(1, 7)
 NORMS = (1 - (2 * DEGREES**2) / (4 * DEGREES**2 - 1)) ** -0.5
 #: Each column is the Chebyshev series of one term's derivative by x.
 DERIVATIVES = 2 * chebder(np.eye(len(DEGREES) + 1))[:, 1:] * NORMS
+#: The latest `terms`: one prediction asks several times for the same runs and the same candidates.
+_LATEST: deque[tuple[tuple, Array]] = deque(maxlen=16)
 
 
 def terms(x: Array) -> Array:
     """(degrees x features, n): Chebyshev polynomials of the features x, continued straight outside their range."""
-    return _terms(x.astype(float, copy=False).tobytes(), x.shape)
+    # Comparing bytes is far quicker than hashing them, as a cache would.
+    key = x.shape, x.astype(float, copy=False).tobytes()
+    found = next((entry for entry in tuple(_LATEST) if entry[0] == key), None) or (key, _terms(x))
+    _LATEST.appendleft(found)
+    return found[1]
 
 
-# One prediction asks several times for the same runs and the same candidates.
-@lru_cache(maxsize=4)
-def _terms(content: bytes, shape: tuple[int, int]) -> Array:
-    centred = 2 * np.frombuffer(content).reshape(shape) - 1
-    inside = np.clip(centred, -1, 1)
-    values = chebvander(inside, len(DEGREES))[..., 1:]
+def _terms(x: Array) -> Array:
+    centred = np.ascontiguousarray(2.0 * x.T - 1)
+    inside = np.minimum(np.maximum(centred, -1), 1)
+    values = chebvander(inside, len(DEGREES)).transpose(2, 0, 1)[1:]
     if (beyond := np.abs(centred - inside)).any():
-        values += beyond[..., None] * values * DEGREES**2
-    return (values * NORMS).T.reshape(len(DEGREES) * shape[1], shape[0])
+        values += beyond * values * DEGREES[:, None, None] ** 2
+    values *= NORMS[:, None, None]
+    return values.reshape(len(DEGREES) * x.shape[1], len(x))
 
 
 def gradient(x: Array, weights: Array) -> Array:
@@ -68,7 +73,7 @@ class Separable:
         share, variances = self.variances(parameters)
         values = self.smooth.matrix(parameters[:-2], x, other_x)
         values *= 1 - share
-        values += (terms(x).T * variances) @ terms(other_x)
+        values += terms(x).T @ (variances[:, None] * terms(other_x))
         return values
 
     def diagonal(self, parameters: Array, x: Array) -> Array:
