@@ -1,7 +1,7 @@
 """A scale for outputs that keep one sign over decades: logarithmic up to a knee, and straight beyond it.
 
 Whatever the knee, predictions keep that sign. One at the least run leaves the runs as they are, and one beyond the
-greatest is a plain logarithm.
+greatest is a plain logarithm. One between suits an output that falls off exponentially from rounded peaks.
 """
 
 from dataclasses import dataclass, replace
@@ -11,6 +11,9 @@ import numpy as np
 from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
 from mfbo.gp.warp import KneeWarp, Warp
+
+#: The knees to try besides the least run, in logarithms above the greatest. The last leaves room for an unseen peak.
+HEIGHTS = (-2.0, 0.5)
 
 
 def same_sign(training: Training) -> list[bool]:
@@ -32,18 +35,17 @@ class Knees:
     values: list[float | None]
 
     @staticmethod
-    def candidates(training: Training) -> tuple["Knees", "Knees"]:
-        """At the least runs, and beyond the greatest."""
+    def candidates(training: Training) -> list["Knees"]:
+        """In rising order, from the least runs to beyond the greatest."""
         signed, groups, sign = same_sign(training), training.groups(), np.sign(training.y[-1, 0])
         logs = training.rows(np.any([rows for rows, own in zip(groups, signed, strict=True) if own], axis=0))
         logs = replace(logs, y=np.log(np.abs(logs.y)))
         # In standard scores, so that a level with few runs is taken to reach as far as the others do.
         scaling = Scaling.of(logs)
         scores = scaling.standardise(logs.y[:, 0], logs.levels)
-        # One more than the greatest logarithm leaves room for a peak that no run has found.
-        heights = scaling.offsets + scaling.scales * [[scores.min()], [scores.max()]] + [[0], [1]]
-        low, high = np.where(signed, sign * np.exp(heights), np.array(None)).tolist()
-        return Knees(low), Knees(high)
+        least, greatest = scaling.offsets + scaling.scales * [[scores.min()], [scores.max()]]
+        heights = [least, *(np.maximum(greatest + height, least) for height in HEIGHTS)]
+        return [Knees(own) for own in np.where(signed, sign * np.exp(heights), np.array(None)).tolist()]
 
     @property
     def warps(self) -> list[Warp]:

@@ -141,9 +141,9 @@ class Automatic(ScalarModel):
             record = Automatic(1)._fit_levels(runs, rng, None, shortlists).state["record"]
             return log_jacobian + sum(max(level.values(), default=0.0) for level in record)
 
-        plain, logarithmic = Knees.candidates(training)
-        # A wrong logarithm magnifies errors at the peaks.
-        return logarithmic if log_evidence(logarithmic) - log_evidence(plain) > VERY_STRONG else plain
+        candidates = Knees.candidates(training)
+        # A wrong logarithm magnifies errors at the peaks, so each rise of the knee must be well earned.
+        return candidates[np.argmax([log_evidence(own) - VERY_STRONG * k for k, own in enumerate(candidates)])]
 
     def _fit_levels(
         self, training: Training, rng: np.random.Generator, start: State | None, shortlists: Shortlists
