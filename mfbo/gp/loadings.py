@@ -1,7 +1,6 @@
 """How levels mix latent functions: f(x, a) = sum over q of W[a, q] g_q(x), for each kind of hierarchy."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -78,7 +77,6 @@ class Autoregression:
 
 Tree = Autoregression
 Tree.chain = Autoregression  # type: ignore[attr-defined]
-Triangular = partial(Autoregression, ordered=False)
 
 
 class Vanishing:

@@ -12,7 +12,7 @@ from scipy import special
 
 from mfbo.arrays import Array
 from mfbo.gp.fitting import Mode
-from mfbo.gp.kernels import Pullback, Stationary, correlation, squared_distances
+from mfbo.gp.kernels import Pullback, Stationary
 from mfbo.gp.limits import check_dense
 from mfbo.gp.priors import Prior
 from mfbo.gp.problem import LinearProblem
@@ -20,6 +20,7 @@ from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
 from mfbo.models.autoregressive import CoKriging, search_modes
 from mfbo.models.base import State
+from mfbo.models.projected import Projected
 from mfbo.space import Distribution, Real
 
 #: Of a search from the priors. Each later fit goes on from the last, so none need finish.
@@ -30,34 +31,22 @@ SHARES = Prior.of(3, [1.0, -1.0, -1.0], 3.0, (-12.0, 16.0), freedom=4)
 SHIFT = 0.1
 
 
-class Sheared(Stationary):
+class Sheared(Projected):
     """s((I + B) x). After the log lengthscales come B's entries where the mask `shifts` (from, to) is true."""
 
     def __init__(self, plain: Stationary, shifts: Array) -> None:
-        self.shape, self.owners, self.inputs, self.shifts = plain.shape, plain.owners, len(plain.prior), shifts
         # Most are zero, but the runs can easily say otherwise. They have no bounds, since in a closed box L-BFGS-B's
         # first step is the whole gradient, which can shear the runs apart into white noise.
-        self.prior = Prior.join([plain.prior, Prior.of(shifts.sum(), 0.0, 1.0, (-np.inf, np.inf), freedom=1)])
+        super().__init__(plain, Prior.of(shifts.sum(), 0.0, 1.0, (-np.inf, np.inf), freedom=1))
+        self.shifts = shifts
 
     def axes(self, parameters: Array) -> Array:
         shear = np.eye(len(self.owners))
         shear[self.shifts] = SHIFT * parameters[self.inputs :]
         return shear * np.exp(-parameters[self.owners])
 
-    def _scaled(self, parameters: Array, x: Array) -> Array:
-        return (x - 0.5) @ self.axes(parameters)
-
-    def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
-        scaled = self._scaled(parameters, x)
-        values, slope = correlation(self.shape, squared_distances(scaled, scaled), with_slope=True)
-
-        def pullback(sensitivity: Array) -> Array:
-            weights = sensitivity * slope
-            by_axes = (x - 0.5).T @ (2 * (weights @ scaled - weights.sum(axis=0)[:, None] * scaled))
-            by_lengthscale = np.bincount(self.owners, -(by_axes * self.axes(parameters)).sum(axis=0))
-            return np.append(by_lengthscale, SHIFT * (by_axes * np.exp(-parameters[self.owners]))[self.shifts])
-
-        return values, pullback
+    def by_others(self, parameters: Array, x: Array, by_features: Array, by_axes: Array) -> Array:
+        return SHIFT * (by_axes * np.exp(-parameters[self.owners]))[self.shifts]
 
 
 class Trended:

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 from scipy.stats import qmc
 
 import mfbo
@@ -49,9 +49,43 @@ def test_it_finds_a_quadratic_link():
     assert error < 0.02 and emulator.fit.notes[0].startswith("Best model: a quadratic function")
 
 
-def test_it_finds_that_the_cheap_level_is_displaced():
-    emulator, error = emulate([lambda x: ripple(x + [0.04, -0.03]), ripple], [50, 12])
-    assert error < 0.04 and "shifted and stretched" in emulator.fit.notes[0]
+@pytest.mark.parametrize("shift", [(0.04, -0.03), (0.15, -0.1)])
+def test_it_finds_that_the_cheap_level_is_displaced(shift):
+    emulator, error = emulate([lambda x: ripple(x + shift), ripple], [50, 12])
+    assert error < 0.05 and "shifted and stretched" in emulator.fit.notes[0]
+
+
+def test_a_displacement_is_learnt_with_a_warp_and_saved(tmp_path):
+    emulator, error = emulate([lambda x: ripple(x + [0.1, 0.08]), lambda x: np.exp(1.2 * ripple(x))], [50, 14])
+    assert error < 0.1 and "stretched, on a logarithmic scale" in emulator.fit.notes[0]
+    emulator.save(tmp_path / "saved.mfbo")
+    np.testing.assert_allclose(mfbo.load(tmp_path / "saved.mfbo").predict(NEW).mean, emulator.predict(NEW).mean)
+
+
+def test_a_displaced_level_passes_its_own_shape_to_those_above():
+    emulator, _ = emulate([lambda x: ripple(x + [0.15, 0]), ripple], [50, 20])
+    x = np.random.default_rng(1).uniform(0.2, 0.8, (50, 2))
+    shape = emulator.fit.outputs[0].inner.chain.ancestor(1).mean(emulator.space.features(x))
+    assert np.corrcoef(shape, ripple(x))[0, 1] > 0.99
+
+
+def test_a_displaced_level_is_tied_to_its_parent_at_the_displaced_point():
+    emulator, _ = emulate([lambda x: ripple(x + [0.1, 0.08]), lambda x: np.exp(1.2 * ripple(x))], [22, 16])
+    (posterior,) = emulator.fit.outputs
+    x = np.random.default_rng(1).uniform(0.1, 0.9, (300, 2))
+    whole = np.block([[posterior.covariance(x, a, x, b) for b in (0, 1)] for a in (0, 1)])
+    np.testing.assert_allclose(posterior.joint(x, [0, 1])[1][:, 0, 1], whole[:300, 300:].diagonal(), atol=1e-9)
+    assert np.linalg.eigvalsh(whole).min() > -1e-6 * whole.max()
+    here, there = (posterior.covariance(x, 1, at, 0).diagonal().mean() for at in (x, x - [0.1, 0.08]))
+    assert there > 1.2 * abs(here)
+
+
+def test_a_front_that_rises_over_decades_is_not_taken_for_endless_growth():
+    def front(x):
+        return special.expit(8 * ripple(x) - 3)
+
+    emulator, error = emulate([front], [30])
+    assert error < 0.3 and 0 < emulator.predict(NEW).mean.min() < emulator.predict(NEW).mean.max() < 1.5
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import GPy
 import numpy as np
 import pytest
@@ -94,6 +96,7 @@ FORMS = [
     "linear inherited 0",
     "similar inherited 0",
     "displaced inherited 0",
+    "warped-displaced inherited 0",
     "varying rbf 0",
     "quadratic matern52+bent 0",
     "nonlinear rbf 0",
@@ -105,7 +108,8 @@ def test_each_form_has_the_right_gradient_and_predicts_as_its_plain_gp_does(trai
     training = design(training_of, [slice(15), slice(15, 27)])
     below, scaling = fitted(RecursiveCoKriging(restarts=1), training).outputs[0].chain.branch(), Scaling.of(training)
     noisy = training_of([X[:15], X[15:27]], [training.y[:15], training.y[15:]])
-    link = Link.of(below, LevelRuns.of(noisy, scaling, 1), Form.named(name))
+    form = replace(Form.named(name), mapping=(0.1, -0.05, 0.02, 0.0) if "displaced" in name else ())
+    link = Link.of(below, LevelRuns.of(noisy, scaling, 1), form)
     parameters = link.prior.draw(np.random.default_rng(1))
     parameters[len(link.covariance.prior)] = -2
     link = link.guided(parameters)

@@ -12,6 +12,7 @@ from mfbo.gp.fitting import AUTO_KERNELS, SEARCH_RUNS, Mode, polished
 from mfbo.gp.laplace import Laplace, affordable
 from mfbo.gp.scaling import Scaling
 from mfbo.models.base import State
+from mfbo.models.chain.displacement import MAPPING_RUNS, likeliest_mapping
 from mfbo.models.chain.forms import BENT, GENTLE, INHERITED, NUGGET, RIDGE, SEPARABLE, Form
 from mfbo.models.chain.link import LevelRuns, Link, continued, fit_link
 from mfbo.models.chain.member import Member
@@ -27,7 +28,6 @@ MOST_PARENTS = 4
 #: The kinds and kernels that are tried on a level's best parent.
 LINKS = [
     ("additive", INHERITED),
-    ("linear", INHERITED),
     ("similar", INHERITED),
     ("linear", GENTLE),
     ("additive", GENTLE),
@@ -59,15 +59,17 @@ class ModelAverage:
         self.chain, self.runs, self.rng, self.shortlist = chain, runs, rng, shortlist
         self.level, self.subset = len(chain.levels), runs.subset(SEARCH_RUNS, rng)
         self.warm = ChainPosterior.saved(start, self.level)
+        # A skew takes several runs to show, and declared noise is on the output's own scale.
+        varied = len(np.unique(runs.training.y)) >= 8 and not runs.constant
+        self.may_warp = varied and not (runs.training.noise_std > 0).any()
         self.fits: dict[Form, tuple[Mode[Link], Laplace]] = {}
 
     def explore(self, parents: list[int], scaling: Scaling) -> None:
         """Try the level alone and on its `parents`, and then elaborate the best form step by step."""
-        training, alone = self.runs.training, Form("alone")
+        alone = Form("alone")
         self._try(alone, restarts=2 if parents else 3)
         self._try(Form("alone", (), "matern52"), alone)
-        # A skew takes several runs to show, and declared noise is on the output's own scale.
-        if len(np.unique(training.y)) >= 8 and not self.runs.constant and not (training.noise_std > 0).any():
+        if self.may_warp:
             for plain in [*self.fits]:
                 self._try(replace(plain, kind="warped"), plain)
         if parents:
@@ -88,12 +90,25 @@ class ModelAverage:
         for kind, kernel in LINKS:
             if wanted.get(kind, True) and (len(self.runs) > 4 or kernel != GENTLE):
                 self._try(in_units(Form(kind, (first,), kernel), self.level, scaling))
-        self._leads(Form("displaced", (first,), INHERITED), max(self.fits, key=self._try))
+        self._displace(first)
         chosen: tuple[int, ...] = (first,)
         best = self._try(Form("linear", chosen))
         for parent in others:
             if len(chosen) < MOST_PARENTS and (more := self._try(Form("linear", (*chosen, parent)), restarts=2)) > best:
                 chosen, best = (*chosen, parent), more
+
+    def _displace(self, parent: int) -> None:
+        """Try the parent at shifted and stretched inputs, with and without a warp."""
+        ancestor, rival = self.chain.ancestor(parent), max(self.fits, key=self._try)
+        form = Form("displaced", (parent,), INHERITED)
+        if not (ancestor and self._admits(form) and len(self.runs) > 4 and not self.runs.constant):
+            return
+        some = self.runs.subset(MAPPING_RUNS, self.rng).training
+        form = replace(form, mapping=likeliest_mapping(ancestor.mean, some, self.rng))
+        self._try(form)
+        if self.may_warp and form.mapping:
+            self._leads(replace(form, kind="warped-displaced"), rival, form)
+        self._leads(form, rival)
 
     def _elaborate(self) -> None:
         """Each addition to the best kernel of the level's own is kept if it raises the evidence."""
@@ -141,7 +156,8 @@ class ModelAverage:
         ):
             return True
         return any(
-            (own.kind, own.parents, own.extras[: len(form.extras)]) == (form.kind, form.parents, form.extras)
+            form.kind in (own.kind, own.kind.removeprefix("warped-"))
+            and (own.parents, own.extras[: len(form.extras)]) == (form.parents, form.extras)
             and (own.kernel == form.kernel or {own.kernel, form.kernel} == {*AUTO_KERNELS})
             for own in map(Form.named, self.shortlist)
         )

@@ -14,6 +14,7 @@ MODELS = {
     "warped": "the target level alone, on a logarithmic scale",
     "similar": "the target level alone, with the kernel of {}",
     "displaced": "co-kriging on {}, with its inputs shifted and stretched",
+    "warped-displaced": "co-kriging on {}, with its inputs shifted and stretched, on a logarithmic scale",
     "additive": "{} plus a correction",
     "linear": "co-kriging on {}",
     "quadratic": "a quadratic function, with varying coefficients, of {}",

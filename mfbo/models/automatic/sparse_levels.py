@@ -56,8 +56,8 @@ class SparsePropagation(Propagation):
     def ancestor(self, level: int) -> Ancestor | None:
         if (own := self.sparse.get(level)) is None:
             return super().ancestor(level)
-        lengths = own.log_lengthscales
-        return Ancestor(own.problem.covariance.latents[0], lengths, len(lengths), partial(own.mean, level=0))
+        lengths, mean = own.log_lengthscales, partial(own.summarised.smooth_mean, level=0)
+        return Ancestor(own.problem.covariance.latents[0], lengths, len(lengths), mean)
 
     def noise_variance(self, level: int) -> float:
         return self.sparse[level].noise_variance(0) if level in self.sparse else super().noise_variance(level)

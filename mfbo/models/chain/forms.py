@@ -7,14 +7,14 @@ similar    delta(x), which only has its parent's kernel
 fixed      rho m + delta(x), with rho given
 additive   m + delta(x), in the user's units
 linear     rho' m + delta(x)
-displaced  rho m + (s + t x)' grad m + delta(x)
+displaced  rho m(x + s + t (2 x - 1)) + delta(x)
 varying    (rho + r' x) m + delta(x)
 quadratic  (rho + r' x) m + (q + t' x) m² + delta(x)
 nonlinear  rho m + g(x, m) + delta(x), with cov g = k(x, x') k(m, m')
 =========  ==========================================================
 
-delta includes a polynomial trend. Coefficients are Gaussian and integrated out, so each regression is one more term of
-the covariance.
+"warped-displaced" is the same as "displaced" after a `Warp`. delta includes a polynomial trend. Coefficients are
+Gaussian and integrated out, so each regression is one more term of the covariance.
 """
 
 from dataclasses import dataclass, replace
@@ -28,13 +28,14 @@ from mfbo.gp.loadings import Scales
 from mfbo.gp.priors import Prior
 from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
-from mfbo.models.chain.kernels import Ancestor, Displacement, Held, Modulated, Reshaped, Terms
+from mfbo.models.chain.displacement import Displacement, InputMap, Tangent, Undisplaced
+from mfbo.models.chain.kernels import Ancestor, Held, Modulated, Reshaped, Terms
 from mfbo.models.search.separable import Separable
 from mfbo.space import Space
 
 #: The degree of each kind's trend, where it is not 2. Plain and flexible kinds side by side beat a compromise.
-DEGREES = {"additive": 0, "linear": 1, "displaced": 1, "nonlinear": 0}
-FLEXIBLE_RHO = {"varying": 0.5, "quadratic": 0.5, "nonlinear": 0.0}
+DEGREES = {"additive": 0, "linear": 1, "displaced": 1, "warped-displaced": 1, "nonlinear": 0}
+FLEXIBLE_RHO = {"varying": 0.5, "quadratic": 0.5, "nonlinear": 0.0, "displaced": 0.0, "warped-displaced": 0.0}
 #: The name of a kernel that is mostly a gently curved plane: its lengthscales exceed the space.
 GENTLE = "gentle"
 #: The name of the `Ancestor`'s kernel.
@@ -56,6 +57,8 @@ class Form:
     #: Between standardised levels: each parent's coefficient when it is fixed.
     rho: tuple[float, ...] | None = None
     extras: tuple[str, ...] = ()
+    #: Where the parent is read, if not at the level's own inputs. It is no part of the name.
+    mapping: InputMap = ()
 
     @property
     def name(self) -> str:
@@ -65,6 +68,10 @@ class Form:
     @property
     def shape(self) -> str:
         return self.kernel if self.kernel in SHAPES else "matern52" if self.kernel == GENTLE else "rbf"
+
+    @property
+    def warped(self) -> bool:
+        return self.kind.startswith("warped")
 
     @property
     def straight(self) -> bool:
@@ -133,8 +140,11 @@ class Form:
         rho, varying = (Regression(width, inputs, parents=True) for inputs in (False, True))
         if self.parents and self.rho is None:
             terms["rho"] = rho, 0.7, 1.2
-        if ancestor and self.kind == "displaced":
-            terms["displacement"] = OnColumns(Displacement(ancestor.mean, training.x), slice(width)), 0.2, 1.5
+        if ancestor and self.kind.endswith("displaced"):
+            tangent = Tangent(ancestor.mean, self.mapping, width)
+            terms["rho"] = Undisplaced(tangent), 1.0, 0.7
+            terms["shift"] = Displacement(tangent, slice(width), training.x), 0.25, 1.2
+            terms["stretch"] = Displacement(tangent, slice(width, None), training.x), 0.05, 1.5
         if self.kind in ("varying", "quadratic"):
             terms["varying_rho"] = varying, 0.5, 1.0
         if self.kind == "quadratic":

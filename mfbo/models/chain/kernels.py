@@ -7,9 +7,10 @@ import numpy as np
 
 from mfbo.arrays import Array
 from mfbo.gp.covariance import LinearCovariance
-from mfbo.gp.kernels import Latent, Pullback, Regression, Stationary, correlation, squared_distances
+from mfbo.gp.kernels import Latent, Pullback, Regression, Stationary
 from mfbo.gp.loadings import Scales
 from mfbo.gp.priors import Prior
+from mfbo.models.projected import Projected
 
 
 class Terms(LinearCovariance):
@@ -50,7 +51,7 @@ class Terms(LinearCovariance):
         return total, pullback
 
 
-class Reshaped:
+class Reshaped(Projected):
     """A stationary correlation of the features u(x) / lengthscale and, with a `ridge`, of one more: w' u(x).
 
     With `bent`, u = (exp(a x) - 1) / a along each input, so that the function may change faster at one end, as powers
@@ -58,17 +59,16 @@ class Reshaped:
     """
 
     def __init__(self, plain: Stationary, bent: bool, ridge: bool) -> None:
-        self.shape, self.owners, self.inputs, self.bent = plain.shape, plain.owners, len(plain.prior), bent
         # A typical bend doubles the rate of change across the range. Most inputs have no part in a ridge.
-        bends = Prior.of(bent * self.inputs, 0.0, np.log(2), (-5.0, 5.0), freedom=4)
-        self.prior = Prior.join([plain.prior, bends, Prior.of(ridge * len(self.owners), 0.0, 0.5, (-30.0, 30.0), 2)])
-        self.ridge = slice(self.inputs + len(bends), None)
+        bends = Prior.of(bent * len(plain.prior), 0.0, np.log(2), (-5.0, 5.0), freedom=4)
+        super().__init__(plain, Prior.join([bends, Prior.of(ridge * len(plain.owners), 0.0, 0.5, (-30.0, 30.0), 2)]))
+        self.bent, self.ridge = bent, slice(self.inputs + len(bends), None)
 
     def _rates(self, parameters: Array) -> Array:
         rates = parameters[self.inputs + self.owners]
         return np.where(np.abs(rates) < 1e-5, 1e-5, rates)
 
-    def _bend(self, parameters: Array, x: Array) -> Array:
+    def features(self, parameters: Array, x: Array) -> Array:
         """u, which goes on straight outside the space."""
         if not self.bent:
             return x - 0.5
@@ -76,35 +76,17 @@ class Reshaped:
         slopes = np.exp(rates * (inside - 0.5))
         return (slopes - 1) / rates + slopes * (x - inside)
 
-    def _scaled(self, parameters: Array, u: Array) -> Array:
-        scaled, direction = u * np.exp(-parameters[self.owners]), parameters[self.ridge]
-        return np.column_stack([scaled, u @ direction]) if len(direction) else scaled
+    def axes(self, parameters: Array) -> Array:
+        ridges = parameters[self.ridge].reshape(-1, len(self.owners))
+        return np.hstack([np.diag(np.exp(-parameters[self.owners])), ridges.T])
 
-    def matrix(self, parameters: Array, x: Array, other_x: Array) -> Array:
-        left, right = (self._scaled(parameters, self._bend(parameters, own)) for own in (x, other_x))
-        return correlation(self.shape, squared_distances(left, right))[0]
-
-    def diagonal(self, parameters: Array, x: Array) -> Array:
-        return np.ones(len(x))
-
-    def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
-        u, width = self._bend(parameters, x), len(self.owners)
-        scaled = self._scaled(parameters, u)
-        values, slope = correlation(self.shape, squared_distances(scaled, scaled), with_slope=True)
-
-        def pullback(sensitivity: Array) -> Array:
-            weights = sensitivity * slope
-            by_scaled = 2 * (weights @ scaled - weights.sum(axis=0)[:, None] * scaled)
-            by_u, along_ridge = by_scaled[:, :width] * np.exp(-parameters[self.owners]), by_scaled[:, width:]
-            by_feature = [-by_u * u]
-            if self.bent:
-                rates, inside = self._rates(parameters), np.clip(x, 0, 1) - 0.5
-                by_rate = inside * u + (inside - np.expm1(rates * inside) / rates) / rates
-                by_feature.append((by_u + along_ridge @ parameters[self.ridge].reshape(-1, width)) * by_rate)
-            by_input = [np.bincount(self.owners, own.sum(axis=0)) for own in by_feature]
-            return np.concatenate([*by_input, *along_ridge.T @ u])
-
-        return values, pullback
+    def by_others(self, parameters: Array, x: Array, by_features: Array, by_axes: Array) -> Array:
+        by_ridge = by_axes[:, len(self.owners) :].ravel()
+        if not self.bent:
+            return by_ridge
+        rates, inside = self._rates(parameters), np.clip(x, 0, 1) - 0.5
+        by_rate = inside * self.features(parameters, x) + (inside - np.expm1(rates * inside) / rates) / rates
+        return np.append(np.bincount(self.owners, (by_features * by_rate).sum(axis=0)), by_ridge)
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,35 +167,3 @@ class Modulated:
         factors = factors[:, None] * factors
         values = values * factors
         return values, lambda by: np.append(inner(by * factors), 2 * (by * values).sum(axis=0) @ height)
-
-
-class Displacement:
-    """(s + t x)' grad m(x), with standard normal s and t: what a small shift and stretch of each input add to m."""
-
-    prior = Regression.prior
-    #: Of the central differences: long enough to pass over the wiggles of a fitted mean.
-    STEP = 0.02
-
-    def __init__(self, mean: Callable[[Array], Array], runs: Array) -> None:
-        self.mean = mean
-        self._known: dict[bytes, Array] = {}
-        self.size = np.sqrt((self._features(runs) ** 2).sum(axis=1).mean()) + 1e-9
-
-    def _features(self, x: Array) -> Array:
-        # Every member of a link asks about the same runs and the same points.
-        known, key = self._known, x.tobytes()
-        if (features := known.get(key)) is None:
-            steps = self.STEP * np.eye(x.shape[1])
-            slopes = np.column_stack([self.mean(x + step) - self.mean(x - step) for step in steps])
-            features = np.hstack([slopes, slopes * (2 * x - 1)]) / (2 * self.STEP)
-            self._known = dict([*known.items()][-3:]) | {key: features}
-        return features
-
-    def matrix(self, parameters: Array, x: Array, other_x: Array) -> Array:
-        return (self._features(x) / self.size**2) @ self._features(other_x).T
-
-    def diagonal(self, parameters: Array, x: Array) -> Array:
-        return (self._features(x) ** 2).sum(axis=1) / self.size**2
-
-    def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
-        return self.matrix(parameters, x, x), lambda sensitivity: parameters

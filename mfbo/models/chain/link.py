@@ -22,6 +22,7 @@ from mfbo.gp.priors import Prior
 from mfbo.gp.problem import LinearProblem, noise_prior
 from mfbo.gp.scaling import UNSCALED, Scaling
 from mfbo.gp.training import Training
+from mfbo.models.chain.displacement import InputMap
 from mfbo.models.chain.forms import NUGGET, RIDGE, Form
 from mfbo.models.chain.kernels import Ancestor, Terms
 
@@ -45,6 +46,8 @@ class Parents(Protocol):
 
     def covariance(self, sites: Sites, level: int, other: Sites | None, other_level: int) -> Array:
         """(n, m), or (n,) between the two levels at each site when there is no `other`."""
+
+    def mapped(self, sites: Sites, mapping: InputMap) -> Sites: ...
 
     def ancestor(self, level: int) -> Ancestor | None: ...
 
@@ -90,7 +93,7 @@ class LevelRuns:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Link(LinearProblem):
-    """A form on some runs, as a problem in z = (x, m). Its noise has a gain if it has parents, and else may skew."""
+    """A form on some runs, as a problem in z = (x, m). Its noise has a gain if it has parents, and may skew."""
 
     covariance: Terms
     parents: Parents
@@ -127,7 +130,7 @@ class Link(LinearProblem):
         if self.form.parents:
             # Nested runs say nothing of the gain, so its prior must not allow a draw that swamps the variance.
             parts.append(Prior.of(1, 0.0, 0.3, (0.0, 0.0) if self.form.kind == "fixed" else (-3.0, 1.2), freedom=5))
-        prior = Prior.join([*parts, SKEW] if self.form.kind == "warped" else parts)
+        prior = Prior.join([*parts, SKEW] if self.form.warped else parts)
         # Equal runs would drive the variance, and with it every interval, to zero.
         return prior.held(np.array(self.runs.constant), prior.centre)
 
@@ -138,7 +141,7 @@ class Link(LinearProblem):
             self.training.noise_std[:, 0] ** 2,
             np.ones((len(self), 1)),
             self.carry(self.parents, sites, slopes, sites, slopes) if self.form.parents else None,
-            self.runs.extent if self.form.kind == "warped" else None,
+            self.runs.extent if self.form.warped else None,
         )
 
     def subset(self, most: int, rng: np.random.Generator) -> "Link":
@@ -216,6 +219,7 @@ class Link(LinearProblem):
     def carry(self, parents: Parents, sites: Sites, slopes: Array, other: Sites | None, other_slopes: Array) -> Any:
         """The covariance of R' e at two sets of sites, or its variance at one."""
         left, numbered = slopes if other is None else slopes[..., None], list(enumerate(self.form.parents))
+        sites, other = parents.mapped(sites, self.form.mapping), other and parents.mapped(other, self.form.mapping)
         return sum(
             (left[i] * other_slopes[j] + (i == j) * self.slope_variance[i]) * parents.covariance(sites, p, other, q)
             for i, p in numbered
@@ -225,7 +229,9 @@ class Link(LinearProblem):
 
 def _inputs(parents: Parents, sites: Sites, form: Form) -> Array:
     """z = (x, m)"""
-    return np.column_stack([sites.x, *(parents.mean(sites, parent) for parent in form.parents)])
+    return np.column_stack(
+        [sites.x, *(parents.mean(parents.mapped(sites, form.mapping), parent) for parent in form.parents)]
+    )
 
 
 def fit_link(link: Link, rng: np.random.Generator, restarts: int, warm: Mapping[str, Any] | None) -> Mode[Link]:

@@ -21,6 +21,11 @@ class Forecast:
     gaussian: Projection
     gaussian_variance: Array
 
+    @property
+    def stretch(self) -> Array:
+        """The factor by which undoing the warp multiplies the standard deviation."""
+        return np.sqrt((self.variance + 1e-20) / (self.gaussian_variance + 1e-20))
+
 
 class Member:
     """`weight` is its share of its level's posterior. `carried` is always a covariance of R' e."""
@@ -60,7 +65,7 @@ class Member:
         """Under a warp, the correlations are taken to be the Gaussian's."""
         covariance = self._gaussian_covariance(left, right, carried)
         if self.warp:
-            covariance *= np.outer(*(np.sqrt(f.variance / (f.gaussian_variance + 1e-20)) for f in (left, right)))
+            covariance *= np.outer(left.stretch, right.stretch)
         return covariance
 
     def sample(self, forecast: Forecast, carried: Any, count: int, rng: np.random.Generator) -> Array:

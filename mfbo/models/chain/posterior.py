@@ -1,6 +1,7 @@
 """A fitted chain, in the user's units."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -39,6 +40,7 @@ class ChainPosterior(Posterior):
         def describe(link: Link, members: Sequence[Member]) -> State:
             return {
                 "form": link.form.name,
+                "mapping": [*link.form.mapping],
                 "pilot": link.pilot and link.pilot.parameters.tolist(),
                 "members": [[member.parameters.tolist(), member.weight] for member in members if member.link is link],
             }
@@ -59,7 +61,8 @@ class ChainPosterior(Posterior):
         for level, links in enumerate(state["links"]):
             runs, members = LevelRuns.of(training, scaling, level), []
             for saved in links:
-                link = Link.of(chain, runs, form(level, saved["form"])).guided(np.array(saved["pilot"]))
+                own = replace(form(level, saved["form"]), mapping=tuple(saved.get("mapping", ())))
+                link = Link.of(chain, runs, own).guided(np.array(saved["pilot"]))
                 members += [Member(link, np.array(parameters), weight) for parameters, weight in saved["members"]]
             chain.levels.append(members)
         return cls(chain, scaling, state["record"])

@@ -8,7 +8,7 @@ weights w. That gives the covariance between levels.
 from collections import ChainMap
 from collections.abc import Callable, MutableMapping
 from dataclasses import replace
-from functools import wraps
+from functools import partial, reduce, wraps
 from itertools import groupby
 from typing import Any, Self
 
@@ -18,12 +18,15 @@ from mfbo.arrays import Array
 from mfbo.gp.mixture import Marginals
 from mfbo.gp.training import Training
 from mfbo.gp.warp import Warp
+from mfbo.models.chain import displacement
 from mfbo.models.chain.kernels import Ancestor
 from mfbo.models.chain.link import Link, Sites
 from mfbo.models.chain.member import Forecast, Member
 
 #: (probabilities, whether of a new run with its noise) -> (len(probabilities), n) quantiles.
 QuantileFunction = Callable[[Array, bool], Array]
+#: Covariances between two lists of sites, pair by pair, are the diagonals of blocks of this size.
+PAIRS = 256
 
 
 def kept(method: Callable) -> Callable:
@@ -66,7 +69,10 @@ class Propagation:
         members = self.levels[level]
         link = max(self.links(level), key=lambda link: sum(m.weight for m in members if m.link is link))
         if link.form.parents:
-            return self.ancestor(link.form.parents[0])
+            root, mapping = self.ancestor(link.form.parents[0]), link.form.mapping
+            if not (root and mapping):
+                return root
+            return replace(root, mean=partial(displacement.mapped_mean, root.mean, mapping))
         if not isinstance(link.form.kernel, str):
             return None
         typical = Member(link, np.mean([member.parameters for member in members if member.link is link], axis=0))
@@ -83,6 +89,11 @@ class Propagation:
     def nugget(self, level: int) -> float:
         """The standard deviation of the level's scatter, if that may belong to the function."""
         return 0.0 if self.training(level).has_noise(0)[0] else self.noise_variance(level) ** 0.5
+
+    @kept
+    def mapped(self, sites: Sites, mapping: displacement.InputMap) -> Sites:
+        """Where a link reads its parents."""
+        return Sites(displacement.mapped(sites.x, mapping)) if mapping else sites
 
     @kept
     def inputs(self, sites: Sites, link: Link) -> tuple[Array, Array]:
@@ -139,24 +150,39 @@ class Propagation:
         return total
 
     @kept
-    def _passed_on(self, sites: Sites, level: int, link: Link) -> tuple[float, Array]:
-        """The weighted sums, over a link's members, of the gain and of the gain times the runs' weights."""
+    def _passed_on(self, sites: Sites, level: int, link: Link) -> tuple[Array, Array]:
+        """The weighted sums, over a link's members, of the gain (n,) and of the gain times the runs' weights."""
         pairs = [
             pair for pair in zip(self.levels[level], self.forecasts(sites, level), strict=True) if pair[0].link is link
         ]
-        shares = [member.weight * member.gain for member, _ in pairs]
-        return sum(shares), np.tensordot(shares, [member.run_weights(forecast) for member, forecast in pairs], 1)
+        shares = [member.weight * member.gain * forecast.stretch for member, forecast in pairs]
+        weights = (share * member.run_weights(own) for share, (member, own) in zip(shares, pairs, strict=True))
+        return np.sum(shares, axis=0), reduce(np.add, weights)
+
+    def _pairwise(self, sites: Sites, level: int, other: Sites, other_level: int) -> Array:
+        """(n,): the covariance of each site with the other site of the same number."""
+        if other is sites:
+            return self.covariance(sites, level, None, other_level)
+        pairs = zip(*(np.array_split(own.x, 1 + len(own.x) // PAIRS) for own in (sites, other)), strict=True)
+        return np.concatenate(
+            [self.branch().covariance(Sites(x), level, Sites(other_x), other_level).diagonal() for x, other_x in pairs]
+        )
 
     def _across(self, sites: Sites, level: int, other: Sites | None, lower: int) -> Array:
         total = np.zeros(len(sites.x) if other is None else (len(sites.x), len(other.x)))
         for link in self.links(level):
+            here, runs = (self.mapped(own, link.form.mapping) for own in (sites, link.runs.sites))
             for parent, slope, run_slope in zip(
                 link.form.parents, self.inputs(sites, link)[1], link.run_slopes, strict=True
             ):
                 share, weights = self._passed_on(sites, level, link)
-                at_runs = run_slope[:, None] * self.covariance(link.runs.sites, parent, other or sites, lower)
-                total += share * (slope * self.covariance(sites, parent, other, lower).T).T
-                total -= np.einsum("rn,rn->n", weights, at_runs) if other is None else weights.T @ at_runs
+                at_runs = run_slope[:, None] * self.covariance(runs, parent, other or sites, lower)
+                if other is None:
+                    direct = self._pairwise(here, parent, sites, lower)
+                    total += share * slope * direct - np.einsum("rn,rn->n", weights, at_runs)
+                else:
+                    direct = self.covariance(here, parent, other, lower)
+                    total += (share * slope)[:, None] * direct - weights.T @ at_runs
         return total
 
     def quantile_function(self, sites: Sites, level: int) -> QuantileFunction:
