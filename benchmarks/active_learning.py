@@ -27,7 +27,8 @@ INFORMATIVE = {
     "aerofoil": 60,
     "borehole": 80,
 }
-#: Here a fit gains nothing from the cheap level's values, so `emulate` is also given the design's whole cost.
+#: Here the cheap level is unrelated, or its link takes more target runs to learn than half the cost buys. So `emulate`
+#: is also given the design's whole cost; and the target alone, which is the best that giving up on that level could do.
 MISLEADING = {"branin": 20, "misleading3": 30}
 SIZES = INFORMATIVE | MISLEADING
 
@@ -56,15 +57,16 @@ def space_filling(name: str, seed: int) -> float:
     return error(name, mfbo.fit(mfbo.Data.from_arrays([points], [at_target(name, points)])))
 
 
-def emulated(name: str, seed: int, budget: float, **options: float) -> mfbo.EmulationResult:
+def emulated(name: str, seed: int, budget: float, alone: bool = False, **options: float) -> mfbo.EmulationResult:
     problem = PROBLEMS[name]
-    simulator = mfbo.Simulator([partial(run, name, level) for level in range(problem.top + 1)], problem.costs)
+    levels = [problem.top] if alone else range(problem.top + 1)
+    simulator = mfbo.Simulator([partial(run, name, level) for level in levels], [problem.costs[a] for a in levels])
     return mfbo.emulate(simulator, [(0, 1)] * problem.dimension, budget=budget, seed=seed, progress=False, **options)
 
 
-def active(name: str, seed: int, share: float) -> tuple[float, float]:
+def active(name: str, seed: int, share: float, alone: bool) -> tuple[float, float]:
     """The error for a `share` of the design's cost, and the result's own estimate of it."""
-    result = emulated(name, seed, share * SIZES[name])
+    result = emulated(name, seed, share * SIZES[name], alone)
     return error(name, result.emulator), result.relative_error
 
 
@@ -88,9 +90,9 @@ def main() -> None:
         return stopping(arguments.problems, arguments.seeds, arguments.accuracy)
     for name in arguments.problems:
         design = gmean([space_filling(name, seed) for seed in range(arguments.seeds)])
-        for share in (0.5, 1.0) if name in MISLEADING else (0.5,):
-            ours, estimate = gmean([active(name, seed, share) for seed in range(arguments.seeds)])
-            costs = f"{SIZES[name]} and {share * SIZES[name]:g}"
+        for share, alone in [(0.5, False), (0.5, True), (1.0, False)] if name in MISLEADING else [(0.5, False)]:
+            ours, estimate = gmean([active(name, seed, share, alone) for seed in range(arguments.seeds)])
+            costs = f"{SIZES[name]} and {share * SIZES[name]:g}" + ", target alone" * alone
             rows.append([name, costs, f"{design:.2g}", f"{ours:.2g}", f"{ours / design:.2f}", f"{estimate:.2g}"])
     print(markdown_table(["Problem", "Costs", "Design's error", "`emulate`'s", "Ratio", "Its own estimate"], rows))
 
