@@ -75,10 +75,6 @@ class Autoregression:
         return np.append(by_scale, (by_row @ matrix.T)[self.children, self.parents] * np.cosh(parameters[count:]))
 
 
-Tree = Autoregression
-Tree.chain = Autoregression  # type: ignore[attr-defined]
-
-
 class Vanishing:
     """A continuous fidelity, whose error vanishes towards the target as a discretisation error does.
 

@@ -16,6 +16,7 @@ from mfbo.gp.scaling import Scaling
 from mfbo.gp.warp import Warp
 from mfbo.models import Automatic
 from mfbo.models.automatic.continuous import ContinuousKriging
+from mfbo.models.automatic.decades import Knees
 
 NEW = np.random.default_rng(0).random((100, 2))
 
@@ -86,6 +87,14 @@ def test_a_front_that_rises_over_decades_is_not_taken_for_endless_growth():
 
     emulator, error = emulate([front], [30])
     assert error < 0.3 and 0 < emulator.predict(NEW).mean.min() < emulator.predict(NEW).mean.max() < 1.5
+
+
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_a_knee_among_the_runs_is_at_the_same_value_of_each_level(training_of, unit):
+    y = special.expit(8 * ripple(NEW) - 3)
+    training = training_of([NEW[:60], NEW[:8]], [y[:60], unit * y[:8]])
+    cheap, target = Knees.candidates(training)[1].values
+    assert np.median(y) < cheap < y.max() and target == pytest.approx(unit * cheap, rel=0.5 * (unit > 1))
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,10 @@ from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
 from mfbo.gp.warp import KneeWarp, Warp
 
-#: The knees to try besides the least run, in logarithms above the greatest. The last leaves room for an unseen peak.
-HEIGHTS = (-2.0, 0.5)
+#: In logarithms: how far the middle knee lies below the greatest run, and the highest above it, for an unseen peak.
+BELOW, ABOVE = 2.0, 0.5
+#: Levels whose typical values differ by less than this factor are taken to share their units.
+SAME_UNITS = 3.0
 
 
 def same_sign(training: Training) -> list[bool]:
@@ -44,7 +46,11 @@ class Knees:
         scaling = Scaling.of(logs)
         scores = scaling.standardise(logs.y[:, 0], logs.levels)
         least, greatest = scaling.offsets + scaling.scales * [[scores.min()], [scores.max()]]
-        heights = [least, *(np.maximum(greatest + height, least) for height in HEIGHTS)]
+        # A knee among the runs bends the link between levels, unless it is at the same value of each.
+        fullest = np.argmax([rows.sum() for rows in logs.groups()])
+        gaps = scaling.offsets - scaling.offsets[fullest]
+        middle = max(greatest[fullest] - BELOW, least[fullest]) + gaps * (np.abs(gaps) > np.log(SAME_UNITS))
+        heights = [least, middle, greatest + ABOVE]
         return [Knees(own) for own in np.where(signed, sign * np.exp(heights), np.array(None)).tolist()]
 
     @property
