@@ -229,14 +229,17 @@ def busy_row(folder: Path, workers: int, count: int) -> list[object]:
         worked = (runs["end"].clip(start, end) - runs["start"].clip(start, end)).sum()
         return f"{worked / (end - start) / workers:.0%}"
 
-    shares = share(runs["start"].min(), runs["start"].max()), share(began, ended)
+    # The last run waits on purpose for the others' answers, while their workers fall idle.
+    first, *_, before_last, last = sorted(runs["start"])
+    shares = share(first, before_last), share(first, last), share(began, ended)
     return [workers, len(runs), *shares, f"{processor / len(runs) * 1e3:.0f} ms"]
 
 
 def busy(folder: Path, options: argparse.Namespace) -> None:
     mfbo.minimize(forrester, [(0, 1)], budget=6)  # It pays for the imports.
     sizes = [(options.workers, options.runs)] if options.workers else [(8, 200), (64, 400)]
-    header = ["Workers", "Runs", "Busy, first start to last start", "Busy, whole call", "The loop's CPU a run"]
+    spans = "until only the last run is left", "first start to last start", "whole call"
+    header = ["Workers", "Runs", *(f"Busy, {span}" for span in spans), "The loop's CPU a run"]
     print(markdown_table(header, [busy_row(folder, *size) for size in sizes]))
 
 
