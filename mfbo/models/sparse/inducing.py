@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 from mfbo.arrays import Array
 from mfbo.gp.covariance import LinearCovariance
 from mfbo.gp.kriging import cholesky, solve_lower
-from mfbo.gp.training import Training, thinned
+from mfbo.gp.training import Training
 
 #: Added to the diagonal of K_uu, relative to it. It is noise on u, so the bound stays a bound.
 JITTER = 1e-9
@@ -28,11 +28,8 @@ class InducingPoints:
         return len(self.levels)
 
     @staticmethod
-    def chosen(
-        runs: Training, covariance: LinearCovariance, kernel: Array, most: int, rng: np.random.Generator
-    ) -> "InducingPoints":
+    def chosen(pool: Training, covariance: LinearCovariance, kernel: Array, most: int) -> "InducingPoints":
         """`most` of the runs and the first of each level; fewer if those leave no variance at the others."""
-        pool = runs.rows(thinned(runs.levels, most + min(most, 1000), rng))
         matrix = covariance.matrix(kernel, pool.x, pool.levels, pool.x, pool.levels)
         _, pivots, rank, _ = lapack.dpstrf(matrix.T, tol=JITTER * matrix.diagonal().max(), lower=1, overwrite_a=1)
         # Every level needs one, for its trend to be among the variables that are summarised.

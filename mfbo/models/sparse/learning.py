@@ -38,11 +38,9 @@ class SmoothProblem(LinearProblem):
         return start
 
 
-def with_nugget(
-    problem: LinearProblem, rows: Array, inducing: InducingPoints, parameters: Array, rng: np.random.Generator
-) -> Bound:
+def with_nugget(problem: LinearProblem, rows: Array, inducing: InducingPoints, parameters: Array) -> Bound:
     """A bound whose noise is raised by the variance that `inducing` typically leave at `rows`."""
-    bound, some = Bound(problem, inducing, parameters), problem.training.rows(np.sort(rng.permutation(rows)[:500]))
+    bound, some = Bound(problem, inducing, parameters), problem.training.rows(rows)
     unexplained = max(bound.whitening.unexplained(some.x, some.levels).mean(), 0) + JITTER
     inferred = np.exp(2 * bound.log_noise) * np.isnan(problem.noise.known[rows]).any()
     return Bound(problem, inducing, np.append(bound.kernel, np.log(inferred + unexplained) / 2))
@@ -54,12 +52,12 @@ def is_tight(bound: Bound, rows: Array, parameters: Array) -> bool:
     return bool(bound.noise(rows)[0].mean() < 2 * noise[rows].mean())
 
 
-def maximise_collapsed(start: Bound, rows: Array, rng: np.random.Generator) -> Array:
+def maximise_collapsed(start: Bound, rows: Array) -> Array:
     """Titsias's bound, by L-BFGS."""
-    problem, some = start.problem, rows[thinned(start.problem.training.levels[rows], BOUND_RUNS, rng)]
+    problem = start.problem
 
     def bound(parameters: Array) -> tuple[float, Array]:
-        return Bound(problem, start.inducing, parameters).collapsed(some)
+        return Bound(problem, start.inducing, parameters).collapsed(rows)
 
     return most_probable(bound, problem.prior, [start.parameters], *POLISH)[0]
 
@@ -102,16 +100,14 @@ def touched(problem: LinearProblem, inducing: InducingPoints) -> Array:
     return found
 
 
-def recalibrated(
-    problem: LinearProblem, inducing: InducingPoints, first: Array, refined: Array, rng: np.random.Generator
-) -> Array:
-    """The `refined` lengthscales, with the variances and noise that an exact likelihood gives them.
+def recalibrated(problem: LinearProblem, inducing: InducingPoints, first: Array, refined: Array) -> Array:
+    """The `refined` lengthscales, with the variances and noise that the exact likelihood of a few runs gives them.
 
     If that likelihood clearly prefers `first`, it stands.
     """
     held = touched(problem, inducing)
     held[problem.covariance.mixing] = held[len(problem.covariance.prior) :] = False
-    start, likelihood = np.where(held, refined, first), problem.subset(2 * SEARCH_RUNS, rng).log_likelihood
+    start, likelihood = np.where(held, refined, first), problem.log_likelihood
     mode, density = most_probable(likelihood, problem.prior.held(held, start), [start], *POLISH)
     return mode if density > likelihood(first)[0] + problem.prior.log_density(first)[0] - held.sum() else first
 
@@ -130,12 +126,25 @@ def widened(bound: Bound, q: NaturalParameters) -> tuple[Bound, NaturalParameter
     unresolved = (values > 1e-3) & (values < UNRESOLVED)
     variances = values[unresolved] + WIDENINGS[:, None] * values[unresolved] ** 2
     factor = WIDENINGS[np.argmin((np.log(variances) + shifts[unresolved] ** 2 / variances).sum(axis=1))]
-    scales, parameters = slice(bound.problem.covariance.loading.blocks["log_scale"]), bound.parameters.copy()
-    step = min(np.log(factor) / 2, (bound.problem.prior.high - parameters)[scales].min())
-    parameters[scales] += step
+    parameters, step = _with_scales_raised(bound.problem, bound.parameters, np.log(factor) / 2)
     stretch = np.exp(step * (np.arange(len(precision)) < count))
     precision = precision * np.outer(stretch, stretch) + np.diag(bound.prior_precision)
     return Bound(bound.problem, bound.inducing, parameters), NaturalParameters(precision, stretch * q.shift)
+
+
+def cross_validated(problem: LinearProblem, parameters: Array, tested: Array) -> Array:
+    """With the variance raised until the 95% intervals of the `tested` runs hold, when each is left out."""
+    errors, variances = problem.solve(parameters).leave_one_out()
+    factor = np.quantile(np.abs(errors[tested]) / np.sqrt(variances[tested]), 0.95) / 1.96
+    return _with_scales_raised(problem, parameters, np.log(max(factor, 1.0)))[0]
+
+
+def _with_scales_raised(problem: LinearProblem, parameters: Array, step: float) -> tuple[Array, float]:
+    """And the step in their logarithms that was taken, which is less if the prior ends."""
+    scales, raised = slice(problem.covariance.loading.blocks["log_scale"]), parameters.copy()
+    step = min(step, (problem.prior.high - parameters)[scales].min())
+    raised[scales] += step
+    return raised, step
 
 
 def given_summary(summarised: SummarisedLevels, parameters: Array, restarts: int, rng: np.random.Generator) -> Array:

@@ -7,6 +7,7 @@ Time is O(n m²) and memory O(n + m²), for n runs and m inducing points.
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,14 +19,15 @@ from mfbo.gp.limits import check_dense
 from mfbo.gp.posterior import Posterior
 from mfbo.gp.problem import LinearProblem
 from mfbo.gp.scaling import Scaling
-from mfbo.gp.training import Training
+from mfbo.gp.training import Training, thinned
 from mfbo.gp.user_kernels import KernelLike
 from mfbo.models.autoregressive import CoKriging
 from mfbo.models.base import ScalarModel, State
-from mfbo.models.sparse import learning
+from mfbo.models.sparse import learning, neighbours
 from mfbo.models.sparse.bound import Bound
+from mfbo.models.sparse.crowding import Crowding
 from mfbo.models.sparse.inducing import InducingPoints
-from mfbo.models.sparse.neighbours import Detail, learn_detail
+from mfbo.models.sparse.neighbours import Detail, Residuals, learn_detail
 from mfbo.models.sparse.posterior import Learner, SparsePosterior, SummarisedLevels
 from mfbo.space import Space
 
@@ -37,6 +39,10 @@ EXACT_RUNS = 1000
 GROWTH = 1.25
 #: The size of a level's sample for q(v), which then has about a twentieth more error than with endless runs.
 RUNS_PER_INDUCING, FEWEST_SAMPLED = 10, 5000
+#: What the inducing points miss is averaged over this many runs.
+NUGGET_RUNS = 500
+#: Of crowded runs, this many that cover the space set the scaling and the first hyperparameters.
+SPREAD_RUNS = 750
 
 
 class SparseCoKriging(ScalarModel):
@@ -110,41 +116,58 @@ class SparseCoKriging(ScalarModel):
         """:meta private:"""
         rows, problems = summarised_rows(training.levels), self._problems(training, Scaling.of(training))
         if start is not None and _still_serves(start, problems):
+            if start["origin"].get("crowded"):
+                problems = self._problems(training, Scaling.of(Crowding(training).runs(SPREAD_RUNS, rng)))
             summarised = _restored(problems[start["origin"]["kernel"]], start)
             return SparsePosterior(
                 summarised, learning.given_summary(summarised, np.array(start["sparse"]), 1, rng), start["origin"]
             )
+        if crowding := Crowding(training):
+            spread = crowding.runs(SPREAD_RUNS, rng)
+            problems = self._problems(spread, Scaling.of(spread))
         mode = find_modes(problems, rng, restarts=2)[0]
-        problem, parameters = mode.problem, self._refined(mode.problem, rows, mode.parameters, rng)
-        bound = learning.with_nugget(
-            problem, rows, _inducing(problem, rows, parameters, self.inducing, rng), parameters, rng
-        )
+        problem = replace(mode.problem, training=training)
+        parameters = self._refined(problem, crowding, rows, mode.parameters, rng)
+        if crowding:
+            some = crowding.sample(rows, 2 * SPREAD_RUNS, rng)
+            few = replace(problem, training=training.rows(some))
+            parameters = learning.cross_validated(few, parameters, crowding.is_thin(some))
+        bound = _bound(problem, crowding, rows, parameters, self.inducing, rng)
+        learn = _learner(crowding, bound.inducing, rng)
         if learning.is_tight(bound, rows, parameters):
-            bound, q = learning.widened(bound, bound.best_q(rows))
+            q = bound.best_q(rows)
+            # In a crowd, what the inducing points miss is shared by many runs, and would pass for a larger variance.
+            if not crowding:
+                bound, q = learning.widened(bound, q)
             parameters[: len(bound.kernel)] = bound.kernel
-            summarised = SummarisedLevels(bound, rows, _learner(training, rng), q=q)
+            summarised = SummarisedLevels(bound, rows, learn, q=q)
+        elif crowding:
+            summarised = SummarisedLevels(bound, rows, learn, per_inducing=RUNS_PER_INDUCING)
         else:
-            summarised = _from_sample(bound, rows, _learner(training, rng))
+            summarised = _from_sample(bound, rows, learn)
         for level, local in summarised.details.items():
             # Near neighbours tell noise from detail, which a scattered subset cannot.
             if level == int(level):
                 detail = local.detail
                 parameters[len(bound.kernel) + int(level)] = np.log(detail.noise_ratio * detail.variance) / 2
-        parameters, origin = problem.prior.clip(parameters), {"kernel": mode.kernel, "runs": len(training)}
+        parameters = problem.prior.clip(parameters)
+        origin = {"kernel": mode.kernel, "runs": len(training), "crowded": bool(crowding)}
         posterior = SparsePosterior(summarised, learning.given_summary(summarised, parameters, 3, rng), origin)
         logger.info(_note(posterior))
         return posterior
 
-    def _refined(self, problem: LinearProblem, rows: Array, first: Array, rng: np.random.Generator) -> Array:
-        inducing = _inducing(problem, rows, first, min(self.inducing, learning.SEARCH_INDUCING), rng)
-        start = learning.with_nugget(problem, rows, inducing, first, rng)
+    def _refined(
+        self, problem: LinearProblem, crowding: Crowding, rows: Array, first: Array, rng: np.random.Generator
+    ) -> Array:
+        start = _bound(problem, crowding, rows, first, min(self.inducing, learning.SEARCH_INDUCING), rng)
         if self.batch is not None:
             refined = learning.maximise_in_batches(start, rows, self.batch, self.steps, rng)
         elif learning.is_tight(start, rows, first):
-            refined = learning.maximise_collapsed(start, rows, rng)
+            refined = learning.maximise_collapsed(start, crowding.sample(rows, learning.BOUND_RUNS, rng))
         else:
             return first
-        return learning.recalibrated(problem, inducing, first, refined, rng)
+        few = replace(problem, training=crowding.runs(2 * learning.SEARCH_RUNS, rng))
+        return learning.recalibrated(few, start.inducing, first, refined)
 
     def restore_output(self, training: Training, state: State) -> Posterior:
         if "sparse" not in state:
@@ -164,16 +187,33 @@ def summarised_rows(levels: Array) -> Array:
     return np.flatnonzero(~np.isin(levels, distinct[order[np.cumsum(counts[order]) <= EXACT_RUNS]]))
 
 
-def _inducing(
-    problem: LinearProblem, rows: Array, parameters: Array, most: int, rng: np.random.Generator
-) -> InducingPoints:
-    kernel = parameters[: len(problem.covariance.prior)]
-    return InducingPoints.chosen(problem.training.rows(rows), problem.covariance, kernel, most, rng)
+def _bound(
+    problem: LinearProblem, crowding: Crowding, rows: Array, parameters: Array, most: int, rng: np.random.Generator
+) -> Bound:
+    """With about `most` inducing points among `rows`."""
+    pool = problem.training.rows(crowding.sample(rows, most + min(most, 1000), rng))
+    inducing = InducingPoints.chosen(pool, problem.covariance, parameters[: len(problem.covariance.prior)], most)
+    some = crowding.sample(rows, NUGGET_RUNS, rng) if crowding else np.sort(rng.permutation(rows)[:NUGGET_RUNS])
+    return learning.with_nugget(problem, some, inducing, parameters)
 
 
-def _learner(training: Training, rng: np.random.Generator) -> Learner:
+def _learner(crowding: Crowding, inducing: InducingPoints, rng: np.random.Generator) -> Learner:
+    training = crowding.training
     noisy = set(training.levels[training.noise_std[:, 0] != 0].tolist())
-    return lambda level, residuals, stretch: learn_detail(residuals, stretch, level in noisy, rng)
+
+    def learn(level: float, residuals: Residuals, stretch: Array) -> Detail | None:
+        cells = crowding.cells[training.levels == level]
+        if not cells.any():
+            return learn_detail(residuals, stretch, level in noisy, rng.permutation(len(cells))[: neighbours.TRIALS])
+        # An inducing point has been fitted, so leaving it out tests nothing.
+        others = np.flatnonzero(~np.isin(residuals.x.sum(axis=1), inducing.x.sum(axis=1)))
+        if not len(others):
+            return None
+        trials = others[thinned(cells[others], neighbours.TRIALS, rng)]
+        detail = learn_detail(residuals, stretch, level in noisy, trials)
+        return detail and replace(detail, crowded=True)
+
+    return learn
 
 
 def _from_sample(bound: Bound, rows: Array, learn: Learner) -> SummarisedLevels:
@@ -207,7 +247,8 @@ def _restored(problem: LinearProblem, state: State) -> SummarisedLevels:
     details = {level: Detail(**detail) for level, detail in state["details"]}
     rows = np.flatnonzero(np.isin(problem.training.levels, state["summarised"]))
     check_dense(len(problem.training) - len(rows), "SparseCoKriging", "Fit it afresh.", "runs that are kept exactly")
-    return SummarisedLevels(bound, rows, lambda level, *_: details.get(level), dict(state.get("shares", ())))
+    shares, per_inducing = dict(state.get("shares", ())), state.get("per_inducing")
+    return SummarisedLevels(bound, rows, lambda level, *_: details.get(level), shares, per_inducing=per_inducing)
 
 
 def _note(posterior: SparsePosterior) -> str:

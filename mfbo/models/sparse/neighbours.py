@@ -39,6 +39,8 @@ class Detail:
     calibration: float = 1.0
     #: The distance from a typical run to its nearest neighbour.
     spacing: float = 1.0
+    #: Whether the runs are crowded. Away from the crowd, most are then inducing points, which leave no residual.
+    crowded: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +94,12 @@ class LocalKriging:
                 known.update(zip((keys[row] for row in rows), answers.T.tolist(), strict=True))
         return np.reshape([known[key] for key in keys], (-1, 3)).T
 
+    def remoteness(self, x: Array, inducing_x: Array) -> Array:
+        """(n,): the distance to the nearest run, as a share of that to the nearest inducing point."""
+        scaled = x * self.detail.stretch
+        to_inducing = KDTree(inducing_x * self.detail.stretch).query(scaled)[0]
+        return np.minimum(self.tree.query(scaled)[0] / (to_inducing + 1e-30), 1.0)
+
     def error_correlation(self, x: Array, other_x: Array) -> Array:
         """A kriging error passes through zero at each run, so it is correlated about as far as the runs lie apart."""
         stretch = np.divide(self.detail.stretch, self.detail.spacing)
@@ -128,12 +136,12 @@ def _log_density(errors: Array, shares: Array) -> float:
     return float(-np.log(np.sqrt(shares) * np.mean(np.abs(errors) / np.sqrt(shares)) + 1e-30).sum())
 
 
-def learn_detail(residuals: Residuals, stretch: Array, noisy: bool, rng: np.random.Generator) -> Detail | None:
-    """The settings that best predict runs from their neighbours, or None if the residuals are only noise.
+def learn_detail(residuals: Residuals, stretch: Array, noisy: bool, rows: Array) -> Detail | None:
+    """The settings that best predict the runs `rows` from their neighbours, or None if the residuals are only noise.
 
     `stretch` is the inverse lengthscales of the whole function, which its detail need not share.
     """
-    rows, ratios = rng.permutation(len(residuals.x))[:TRIALS], NOISE_RATIOS if noisy else NOISE_RATIOS[:1]
+    ratios = NOISE_RATIOS if noisy else NOISE_RATIOS[:1]
     powers = (0.5, 1.0, 0.0)
     trials = [
         LeftOutRuns(LocalKriging(residuals, Detail((stretch**power).tolist())), rows, TRIAL_NEIGHBOURS)

@@ -22,6 +22,7 @@ from mfbo.gp.kriging import Kriging, blocks, joined, solve_lower
 from mfbo.gp.model import ExactGP
 from mfbo.gp.posterior import Linked, Posterior
 from mfbo.models.sparse.bound import Bound, NaturalParameters
+from mfbo.models.sparse.crowding import earliest_near
 from mfbo.models.sparse.neighbours import Detail, LocalKriging, Residuals
 
 #: A level with fewer summarised runs than this has no neighbourhoods to speak of.
@@ -53,7 +54,11 @@ class LevelView(NamedTuple):
 
 
 class SummarisedLevels:
-    """Steps 1 and 2, standardised. Unless it is given, `q` is the best for the runs, or for some levels' `shares`."""
+    """Steps 1 and 2, standardised.
+
+    Unless it is given, `q` is the best for the runs, for some levels' `shares` of them, or for at most `per_inducing`
+    near each inducing point, so that a crowd does not outweigh the rest.
+    """
 
     def __init__(
         self,
@@ -62,6 +67,7 @@ class SummarisedLevels:
         learn: Learner,
         shares: dict[float, float] | None = None,
         q: NaturalParameters | None = None,
+        per_inducing: int | None = None,
     ) -> None:
         self.bound, self.rows, self.problem, self.shares = bound, rows, bound.problem, shares or {}
         self.details: dict[float, LocalKriging] = {}
@@ -70,6 +76,10 @@ class SummarisedLevels:
         for level, share in self.shares.items():
             own = training.levels[rows] == level
             sampled[own] = _sample(own.sum(), share)
+        self.per_inducing = per_inducing
+        if per_inducing:
+            places = np.column_stack([training.x, training.levels])[rows]
+            sampled = earliest_near(places, np.column_stack([bound.inducing.x, bound.inducing.levels]), per_inducing)
         self.q = q or bound.best_q(rows[sampled])
         levels, counts = np.unique(training.levels[rows], return_counts=True)
         for level in levels[counts >= max(FEWEST_RUNS, len(rows) / 50)].tolist():
@@ -136,6 +146,9 @@ class SummarisedLevels:
             (shift, variance, share), own = local.predict(x), views[known[level]]
             # Neighbours cannot see past their noise, nor tell anything from afar.
             kept = np.sqrt(local.noisy + (1 - local.noisy) * share**2)
+            # Nor do they add anything where they are the inducing points themselves.
+            if local.detail.crowded:
+                kept = np.maximum(kept, local.remoteness(x, self.bound.inducing.x) ** 2)
             change = ErrorTerms(*((kept - 1) * part for part in own.error))
             change.local[position] = np.sqrt(local.detail.calibration * variance * share)
             unexplained = np.maximum(self._unexplained(own, own, kernel), 1e-14)
@@ -174,7 +187,7 @@ class SparsePosterior(Posterior):
 
     def __init__(self, summarised: SummarisedLevels, parameters: Array, origin: dict[str, Any]) -> None:
         self.summarised, self.parameters, self.problem = summarised, parameters, summarised.problem
-        #: Which kernel was chosen, and on how many runs.
+        #: Which kernel was chosen, on how many runs, and whether they were crowded.
         self.origin = origin
         self.kernel, self.log_noise = np.split(parameters, [len(self.problem.covariance.prior)])
         problem, training = self.problem, self.problem.training
@@ -206,6 +219,7 @@ class SparsePosterior(Posterior):
             "summarised": np.unique(self.problem.training.levels[self.summarised.rows]).tolist(),
             "details": [[level, asdict(local.detail)] for level, local in self.summarised.details.items()],
             "shares": [[*pair] for pair in self.summarised.shares.items()],
+            "per_inducing": self.summarised.per_inducing,
             "origin": self.origin,
         }
 
@@ -213,7 +227,8 @@ class SparsePosterior(Posterior):
     def lower_bound(self) -> float:
         """Titsias's bound on the log marginal likelihood of the summarised runs, standardised."""
         bound, rows = self.summarised.bound, self.summarised.rows
-        return bound.value(rows, bound.best_q(rows) if self.summarised.shares else self.summarised.q)
+        sampled = self.summarised.shares or self.summarised.per_inducing
+        return bound.value(rows, bound.best_q(rows) if sampled else self.summarised.q)
 
     @property
     def log_lengthscales(self) -> Array:

@@ -1,0 +1,70 @@
+import json
+
+import numpy as np
+import pytest
+
+import mfbo
+from mfbo.models import SparseCoKriging
+from mfbo.models.sparse.crowding import Crowding, cells_if_crowded, earliest_near
+
+
+def waves(x):
+    return np.sin(7 * x[:, 0] + 4 * x[:, 1] * x[:, 2]) + np.cos(5 * x[:, 2]) * x[:, 1]
+
+
+def crowded(kind, rng, scattered=200, count=6000):
+    steps = rng.normal(size=(count, 3))
+    crowd = {
+        "clusters": rng.uniform(0.2, 0.8, (3, 3))[rng.integers(3, size=count)] + 0.01 * steps,
+        "chain": 0.5 + 0.001 * steps.cumsum(axis=0),
+        "line": 0.2 + rng.random((count, 1)) * [0.6, 0.3, 0.1],
+        "plane": rng.random((count, 3)) * [1, 1, 0] + [0, 0, 0.3],
+    }
+    return np.vstack([crowd[kind], rng.random((scattered, 3))])
+
+
+@pytest.mark.parametrize(("kind", "noise"), [("clusters", 0), ("chain", 0), ("line", 0), ("plane", 0), ("chain", 0.02)])
+def test_away_from_a_crowd_it_is_as_good_as_an_exact_model_of_the_scattered_runs(kind, noise):
+    rng = np.random.default_rng(0)
+    x, points = crowded(kind, rng), rng.random((400, 3))
+    y = waves(x) + noise * rng.normal(size=len(x))
+    ours, exact = (
+        mfbo.fit(mfbo.Data.from_arrays([x[rows]], [y[rows]], noise_std=[noise or None]), model).predict(points)
+        for rows, model in [(slice(None), None), (slice(-200, None), mfbo.models.CoKriging("rbf"))]
+    )
+    errors = ours.mean - waves(points)
+    assert np.mean(np.abs(errors) < 1.96 * ours.std) > 0.85
+    assert np.abs(errors).mean() < 1.5 * np.abs(exact.mean - waves(points)).mean()
+
+
+def test_a_fit_to_crowded_runs_is_restored_and_starts_the_next():
+    rng = np.random.default_rng(0)
+    x, points = crowded("clusters", rng, 60, 2000), rng.random((50, 3))
+    emulator = mfbo.fit(mfbo.Data.from_arrays([x], [waves(x)]), SparseCoKriging(inducing=40))
+    assert emulator.fit.outputs[0].summarised.per_inducing
+    mean, variance = emulator.fit.outputs[0].moments(points, 0)
+    state = json.loads(json.dumps(emulator.fit.state))
+    restored = emulator.model.restore(emulator.training, state).outputs[0].moments(points, 0)
+    assert np.array(restored) == pytest.approx(np.array([mean, variance]), abs=1e-7)
+    warm = emulator.model.fit(emulator.training, rng, state).outputs[0].moments(points, 0)
+    assert warm[1] == pytest.approx(variance, rel=0.25)
+
+
+@pytest.mark.parametrize("width", [1, 3, 6, 30])
+def test_a_crowd_is_told_from_even_runs(width):
+    x = np.random.default_rng(0).random((5000, width))
+    assert not cells_if_crowded(x).any()
+    x[150:] = 0.5 + 0.02 * (x[150:] - 0.5)
+    assert cells_if_crowded(x).any()
+
+
+def test_a_sample_covers_the_space_and_keeps_the_few_runs_of_the_target(runs):
+    training = runs((3000, 10))
+    training.x[100:3000] *= 0.05
+    rows = Crowding(training).sample(np.arange(3010), 400, np.random.default_rng(0))
+    assert len(rows) == 400 and (rows >= 3000).sum() == 10 and (rows < 100).sum() > 90
+
+
+def test_each_centre_keeps_its_earliest_points():
+    x = np.array([[0.1], [0.2], [0.9], [0.0], [0.7], [0.8]])
+    assert earliest_near(x, np.array([[0.0], [1.0]]), 2).tolist() == [True, True, True, False, True, False]
