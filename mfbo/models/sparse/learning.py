@@ -25,6 +25,8 @@ RATE = 0.05
 NATURAL_STEP = 0.3
 #: Factors by which all the runs may raise the variance, and the most precision of a direction that they leave open.
 WIDENINGS, UNRESOLVED = 2 ** np.arange(0, 6.1, 0.25), 10.0
+#: So many of the least certain runs are tested by themselves too, since they may be all that lie outside a crowd.
+LONELIEST = 30
 
 
 class SmoothProblem(LinearProblem):
@@ -135,7 +137,9 @@ def widened(bound: Bound, q: NaturalParameters) -> tuple[Bound, NaturalParameter
 def cross_validated(problem: LinearProblem, parameters: Array, tested: Array) -> Array:
     """With the variance raised until the 95% intervals of the `tested` runs hold, when each is left out."""
     errors, variances = problem.solve(parameters).leave_one_out()
-    factor = np.quantile(np.abs(errors[tested]) / np.sqrt(variances[tested]), 0.95) / 1.96
+    scores = (np.abs(errors) / np.sqrt(variances))[tested]
+    loneliest = scores[np.argsort(variances[tested])[-LONELIEST:]]
+    factor = max(np.quantile(scores, 0.95) / 1.96, np.sqrt(np.mean(loneliest**2)))
     return _with_scales_raised(problem, parameters, np.log(max(factor, 1.0)))[0]
 
 

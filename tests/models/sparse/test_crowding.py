@@ -37,6 +37,13 @@ def test_away_from_a_crowd_it_is_as_good_as_an_exact_model_of_the_scattered_runs
     assert np.abs(errors).mean() < 1.5 * np.abs(exact.mean - waves(points)).mean()
 
 
+def test_a_few_runs_outside_a_crowd_set_the_intervals_there():
+    rng = np.random.default_rng(0)
+    x, points = crowded("chain", rng, scattered=25), rng.random((400, 3))
+    prediction = mfbo.fit(mfbo.Data.from_arrays([x], [waves(x)])).predict(points)
+    assert np.mean(np.abs(prediction.mean - waves(points)) < 1.96 * prediction.std) > 0.85
+
+
 def test_a_fit_to_crowded_runs_is_restored_and_starts_the_next():
     rng = np.random.default_rng(0)
     x, points = crowded("clusters", rng, 60, 2000), rng.random((50, 3))
