@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from mfbo import checks
 from mfbo.arrays import Array
@@ -206,7 +207,7 @@ def _learner(crowding: Crowding, inducing: InducingPoints, rng: np.random.Genera
         if not cells.any():
             return learn_detail(residuals, stretch, level in noisy, rng.permutation(len(cells))[: neighbours.TRIALS])
         # An inducing point has been fitted, so leaving it out tests nothing.
-        others = np.flatnonzero(~np.isin(residuals.x.sum(axis=1), inducing.x.sum(axis=1)))
+        others = np.flatnonzero(np.isinf(KDTree(inducing.x).query(residuals.x, distance_upper_bound=1e-12)[0]))
         if not len(others):
             return None
         trials = others[thinned(cells[others], neighbours.TRIALS, rng)]
