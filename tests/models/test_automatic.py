@@ -9,6 +9,7 @@ from scipy.stats import qmc
 import mfbo
 from mfbo.fidelities import as_fidelities
 from mfbo.gp.fitting import most_probable
+from mfbo.gp.kernels import OnColumns, Stationary
 from mfbo.gp.laplace import Laplace
 from mfbo.gp.mixture import Marginals
 from mfbo.gp.priors import Prior
@@ -17,6 +18,7 @@ from mfbo.gp.warp import Warp
 from mfbo.models import Automatic
 from mfbo.models.automatic.continuous import ContinuousKriging
 from mfbo.models.automatic.decades import Knees
+from mfbo.models.chain.kernels import Modulated
 
 NEW = np.random.default_rng(0).random((100, 2))
 
@@ -95,6 +97,20 @@ def test_a_knee_among_the_runs_is_at_the_same_value_of_each_level(training_of, u
     training = training_of([NEW[:60], NEW[:8]], [y[:60], unit * y[:8]])
     cheap, target = Knees.candidates(training)[1].values
     assert np.median(y) < cheap < y.max() and target == pytest.approx(unit * cheap, rel=0.5 * (unit > 1))
+
+
+def test_a_few_runs_in_low_places_do_not_raise_their_levels_knee(training_of):
+    y = special.expit(8 * ripple(NEW) - 3)
+    lowest = np.argsort(y)[[0, 1, 50, 99]]
+    training = training_of([NEW[y > 0.1], NEW[:2], NEW[lowest]], [y[y > 0.1], y[:2], y[lowest]])
+    cheap, _, target = Knees.candidates(training)[1].values
+    assert target <= 1.001 * cheap
+
+
+def test_no_draw_lets_an_error_grow_more_than_twentyfold_towards_a_tail():
+    latent = Modulated(OnColumns(Stationary("rbf", np.zeros(1, int), 0.3), slice(1)), 1)
+    for parameters in latent.prior.low, latent.prior.high:
+        assert np.sqrt(latent.diagonal(parameters, np.array([[0.5, -50.0], [0.5, 50.0]]))).max() < 21
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,9 @@ class Knees:
         # A knee among the runs bends the link between levels, unless it is at the same value of each.
         fullest = np.argmax([rows.sum() for rows in logs.groups()])
         gaps = scaling.offsets - scaling.offsets[fullest]
+        # A few runs tell a level's units poorly, and too high a knee inflates it, so larger ones must show in its peak.
+        peaks = np.array([logs.y[rows].max(initial=-np.inf) for rows in logs.groups()])
+        gaps = np.minimum(gaps, np.maximum(peaks - peaks[fullest], 0))
         middle = max(greatest[fullest] - BELOW, least[fullest]) + gaps * (np.abs(gaps) > np.log(SAME_UNITS))
         heights = [least, middle, greatest + ABOVE]
         return [Knees(own) for own in np.where(signed, sign * np.exp(heights), np.array(None)).tolist()]

@@ -148,7 +148,8 @@ class Modulated:
 
     def __init__(self, latent: Latent, column: int) -> None:
         self.latent, self.column = latent, column
-        self.prior = Prior.join([latent.prior, Prior.of(1, 0.0, 0.4, (-2.0, 2.0), freedom=5)])
+        # A few runs cannot rule out a steeper growth, and one draw of it would swamp every variance in the tail.
+        self.prior = Prior.join([latent.prior, Prior.of(1, 0.0, 0.4, (-1.0, 1.0), freedom=5)])
 
     def _height(self, z: Array) -> Array:
         # It levels off, so that no run or prediction far out in a tail is magnified without end.
