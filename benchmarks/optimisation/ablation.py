@@ -32,6 +32,7 @@ PROBLEMS = {problem.name: (problem, optimisation) for problem in standard.PROBLE
 #: By name: what stands in for it when it is off, and the problems where it can apply.
 SWITCHES: dict[str, tuple[Callable, Callable[[Problem], bool]]] = {
     "discount_bounds": (lambda *_: 0.0, lambda problem: True),
+    "discount_distance": (lambda *_: 0.0, lambda problem: problem.objectives == 1 and not problem.constraints),
     "restart": (lambda *_: None, lambda problem: problem.objectives == 1),
     "screen": (lambda step, choice: choice, lambda problem: problem.constraints > 0),
     "refine": (lambda *_: None, lambda problem: problem.objectives == 1),

@@ -130,6 +130,28 @@ class Posterior(ABC):
         """
         return np.full((1, 1), value)
 
+    @property
+    def guidance(self) -> float:
+        """The chance that a cheaper level is related to the target, for a model that weighs it; otherwise 0.
+
+        :meta private:
+        """
+        return 0.0
+
+    def counterparts(self, x: Array) -> Array:
+        """Where the cheaper levels are most like the target at x: there too, unless they are displaced.
+
+        :meta private:
+        """
+        return x
+
+    def aligned(self) -> "Posterior":
+        """The same, but that `joint` and `components` put the levels beside the target at its `counterparts`.
+
+        :meta private:
+        """
+        return self
+
     def linked(self, anchors: Array, level: float) -> Linked:
         """`joint`, together with each level's covariance (m, n) with `level` at the same `anchors` each time.
 

@@ -22,7 +22,11 @@ class Projected(Stationary, ABC):
 
     @abstractmethod
     def axes(self, parameters: Array) -> Array:
-        """A. Its first columns, one for each feature, are inversely proportional to that feature's lengthscale."""
+        """A, (width, any number)."""
+
+    def by_log_rates(self, by_log_axes: Array) -> Array:
+        """(width,): dL/d log(1 / lengthscale), from dL/d log A. By default each scales one of A's first columns."""
+        return by_log_axes.sum(axis=0)[: len(self.owners)]
 
     @abstractmethod
     def by_others(self, parameters: Array, x: Array, by_features: Array, by_axes: Array) -> Array:
@@ -40,7 +44,7 @@ class Projected(Stationary, ABC):
             weights = sensitivity * slope
             by_scaled = 2 * (weights @ scaled - weights.sum(axis=0)[:, None] * scaled)
             by_axes = features.T @ by_scaled
-            by_lengthscale = np.bincount(self.owners, -(by_axes * axes).sum(axis=0)[: len(self.owners)])
+            by_lengthscale = np.bincount(self.owners, -self.by_log_rates(by_axes * axes))
             return np.append(by_lengthscale, self.by_others(parameters, x, by_scaled @ axes.T, by_axes))
 
         return values, pullback

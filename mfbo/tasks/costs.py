@@ -104,10 +104,17 @@ class CostModel:
         between = ladder[1 : -1 if (self.runs.levels == 1).any() else -2]
         return sorted({0.0, 1.0, *self.study.rng("rungs", self.study.next_id).permutation(between)[:2].tolist()})
 
-    def score(self, gain: LevelGain | None, levels: Sequence[float], floor: float | None = None) -> Score:
+    def score(
+        self,
+        gain: LevelGain | None,
+        levels: Sequence[float],
+        floor: float | None = None,
+        moved: Callable[[Array], Array] | None = None,
+    ) -> Score:
         """The log of expected gain per cost; minus infinity for a repeat, or a run that cannot be afforded.
 
-        Without a `gain`, every run's is 1. A `floor` replaces the usual one.
+        Without a `gain`, every run's is 1. A `floor` replaces the usual one. Runs below the target are made at
+        `moved` of the values that are scored.
         """
         study, target = self.study, self.study.fidelities.target
         least = max(self.floor if floor is None else floor, 1e-300)
@@ -120,11 +127,14 @@ class CostModel:
             result = np.array(gain(features, levels), dtype=float) if gain else np.zeros((len(values), len(levels)))
             # A cheap run is of no use where the target fails.
             at_target = self.failures.log_success(features, target)
+            cheap = moved(values) if moved and min(levels) < target else values
+            cheap_features = features if cheap is values else study.space.features(cheap)
             for k, level in enumerate(levels):
-                costs = self.costs(features, level, deviations=1.0)
-                chance = at_target if level == target else self.failures.log_success(features, level)
+                made, x = (values, features) if level == target else (cheap, cheap_features)
+                costs = self.costs(x, level, deviations=1.0)
+                chance = at_target if level == target else self.failures.log_success(x, level)
                 result[:, k] += SUCCESS_POWER * np.minimum(chance, at_target) - np.log(np.maximum(costs, least))
-                result[repeats[k](values) | ~self.affords(np.maximum(costs, seen[k]), level), k] = -np.inf
+                result[repeats[k](made) | ~self.affords(np.maximum(costs, seen[k]), level), k] = -np.inf
             return result
 
         return scores

@@ -24,7 +24,7 @@ from mfbo.tasks.result import emulator_of
 from mfbo.tasks.study import Study
 
 #: Raise it when a model's state changes its meaning: stored studies then refit from the beginning.
-WARM_START_FORM = 4
+WARM_START_FORM = 5
 #: A level's first runs find its basins, which rounds and stale hyperparameters would miss. So up to this many, each is
 #: chosen singly and calls for a refit.
 FEW_RUNS = 100

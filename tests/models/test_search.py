@@ -12,9 +12,10 @@ import mfbo
 from mfbo.fidelities import Fidelities
 from mfbo.gp.kernels import Nugget, Stationary
 from mfbo.models import Training
-from mfbo.models.search import SearchModel, links
+from mfbo.models.search import SearchModel, links, model
 from mfbo.models.search.evidence import Evidence, sample
 from mfbo.models.search.guide import Sites
+from mfbo.models.search.oblique import Oblique
 from mfbo.models.search.separable import Separable, terms
 from mfbo.models.search.skew import warps
 from mfbo.space import as_space
@@ -81,7 +82,7 @@ def test_a_pending_run_removes_variance_but_moves_no_mean(training):
 
 def test_the_sampler_agrees_with_importance_sampling():
     rng, below = np.random.default_rng(0), np.array([-1.0, 0.2, 1.1, -0.4])
-    sites = Sites(np.array([[0.1], [0.4], [0.7], [0.9]]), below, np.array([[1.0], [1.2], [-0.3], [-1.2]]))
+    sites = Sites(np.array([[0.1], [0.4], [0.7], [0.9]]), below, np.array([[1.0], [1.2], [-0.3], [-1.2]]), below)
     evidence = Evidence(
         below + [0.3, -0.5, 0.2, 0.6],
         links.Below(sites, 1e-4 * np.eye(4), np.zeros(1), 0.0),
@@ -133,7 +134,7 @@ def test_what_features_miss_in_a_pool_still_passes_from_the_cheap_level():
     np.testing.assert_allclose(posterior.mean(x, 1), 2 * unexplained, atol=0.3)
 
 
-@pytest.mark.parametrize("form", [Nugget, Separable])
+@pytest.mark.parametrize("form", [Nugget, Separable, Oblique, lambda plain: Separable(Oblique(plain))])
 def test_a_kernels_gradient_and_diagonal(form):
     rng, kernel = np.random.default_rng(0), form(Stationary("matern52", np.array([0, 1, 1]), 0.3))
     x, weights = rng.random((6, 3))[[0, 0, 1, 2, 3, 4]], np.cov(rng.normal(size=(6, 9)))
@@ -197,6 +198,73 @@ def test_a_displaced_level_is_put_right_by_a_few_runs():
     posterior = fitted(training_of([x[:70], x[:7]], [bumps(x[:70]), bumps(x[:7] + shift)])).outputs[0]
     truth = bumps(x[70:] + shift)
     assert np.std(posterior.mean(x[70:], 1) - truth) < 0.5 * np.std(bumps(x[70:]) - truth)
+
+
+def valley(x):
+    return 30 * (x[:, 0] - x[:, 1] + 0.5 * x[:, 2] - 0.25) ** 2 + ((x - 0.5) ** 2).sum(axis=1)
+
+
+def test_an_oblique_valley_is_learnt_better_than_along_the_inputs(monkeypatch):
+    x = np.random.default_rng(0).random((250, 3))
+    y = np.sqrt(0.3 + valley(x))
+
+    def error():
+        return np.std(fitted(training_of([x[:50]], [y[:50]])).outputs[0].mean(x[50:], 0) - y[50:])
+
+    oblique = error()
+    monkeypatch.setattr(model, "OBLIQUE_WIDTH", 0)
+    assert oblique < 0.6 * error()
+
+
+def bump(x):
+    return np.exp(-(((x - 0.5) / [0.2, 0.25]) ** 2).sum(axis=1))
+
+
+@pytest.fixture(scope="module")
+def displaced():
+    """The runs of a bump that the cheap level misplaces by half its width, and a search's fit after each of them."""
+    rng, state = np.random.default_rng(0), None
+    x, top = rng.random((90, 2)), 0.2 + 0.5 * rng.random((9, 2))
+    for count in range(1, 10):
+        training = training_of([x, top[:count]], [bump(x), bump(top[:count] + [0.1, -0.08])])
+        fit = SearchModel(displace=True).fit(training, rng, state)
+        state = fit.state
+    return training, fit
+
+
+def test_a_shift_too_large_for_a_tangent_is_found(displaced):
+    (training, fit), x = displaced, 0.2 + 0.6 * np.random.default_rng(1).random((200, 2))
+    np.testing.assert_allclose(fit.outputs[0].counterparts(np.array([[0.4, 0.58]])), [[0.5, 0.5]], atol=0.02)
+    errors = [np.std(own.outputs[0].mean(x, 1) - bump(x + [0.1, -0.08])) for own in (fit, fitted(training))]
+    assert errors[0] < 0.5 * errors[1]
+
+
+def test_a_displaced_posterior_is_true_at_each_level_and_aligned_only_on_request(displaced):
+    (training, fit), x = displaced, np.random.default_rng(1).random((5, 2))
+    posterior = fit.outputs[0]
+    for view, cheap in (posterior, x), (posterior.aligned(), posterior.counterparts(x)):
+        mean, covariance = view.joint(x, [0, 1])
+        np.testing.assert_allclose(mean.T, [posterior.mean(cheap, 0), posterior.mean(x, 1)], atol=1e-5)
+        np.testing.assert_allclose(covariance[:, 0, 1], np.diag(posterior.covariance(cheap, 0, x, 1)), atol=1e-8)
+        np.testing.assert_allclose(covariance[:, 1, 1], np.diag(posterior.covariance(x, 1, x, 1)), atol=1e-8)
+    restored = SearchModel(displace=True).restore(training, json.loads(json.dumps(fit.state))).outputs[0]
+    np.testing.assert_array_equal(restored.mean(x, 1), posterior.mean(x, 1))
+
+
+def test_a_displaced_links_gpy_model_predicts_as_its_component_does(displaced):
+    posterior, x = displaced[1].outputs[0], np.random.default_rng(1).random((5, 2))
+    below = posterior.guide.offset + posterior.guide.spread * posterior.guide.sites(x).bases
+    mean = posterior.gp[1].predict_noiseless(np.column_stack([x, below, np.zeros(5)]))[0]
+    np.testing.assert_allclose(posterior.scales[0] * mean[:, 0], posterior.components(x, [1])[0][0, :, 0], atol=0.01)
+
+
+def test_equal_runs_at_the_target_discredit_the_cheap_level_until_they_differ():
+    x = np.linspace(0, 1, 11)[:, None]
+    y = np.sin(5 * x[:, 0])
+    flat = fitted(training_of([x, x[8:10]], [y, np.full(2, 3.0)]))
+    assert flat.outputs[0].guidance == 0
+    later = SearchModel().fit(training_of([x, x[::2]], [y, y[::2]]), np.random.default_rng(0), flat.state)
+    assert later.outputs[0].guidance > 0.5
 
 
 @pytest.mark.parametrize(("factor", "offset"), [(1, 0), (1, 40), (1000, 0), (0.001, 5)])

@@ -66,7 +66,7 @@ class Evidence:
         warp = warps(unit, links.skews * self.form.warped)
         y, log_slopes = warp.forward(unit), warp.log_slopes(unit)[0].sum(axis=1)
         factor = links.factor(below.sites, below.covariance, CONSTANT)
-        pair = np.stack([y, links.shared[:, None] * below.sites.heights], axis=-1)
+        pair = np.stack([y, links.shared[:, None] * below.sites.bases], axis=-1)
         whitened = np.linalg.solve(factor, pair - pair.mean(axis=1, keepdims=True))
         (square, product), (_, rest) = (whitened.transpose(0, 2, 1) @ whitened).transpose(1, 2, 0)
         # Unless the units are shared, the scale has a flat prior in logs. It is integrated out around its mode.

@@ -10,16 +10,27 @@ from mfbo.arrays import Array
 from mfbo.gp.exact import LinearPosterior
 from mfbo.gp.kernels import Latent, Stationary, correlation, squared_distances
 from mfbo.models.search import separable
+from mfbo.models.search.oblique import Oblique
+
+#: No input is displaced by more than this share of its range.
+FARTHEST = 0.4
 
 
 class Sites(NamedTuple):
-    """n points, and the mean of the level below there."""
+    """n points, and the mean of the level below at their counterparts."""
 
     x: Array
     #: (n,) in standard units.
     heights: Array
     #: (n, width): its gradient, over that gradient's typical length.
     slopes: Array
+    #: (n,): the heights, followed back to x along that gradient. A shift adds to these.
+    bases: Array
+
+
+def offsets(x: Array) -> Array:
+    """From the cube's centre, scaled to a mean squared length of 1."""
+    return (x - 0.5) * np.sqrt(12 / x.shape[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +40,11 @@ class Guide:
     posterior: LinearPosterior
     offset: float
     spread: float
+    #: The range of its mean.
+    span: float
     steepness: float = 1.0
+    #: (1 + width, width): the estimated shift at the centre, and then its change with each of the `offsets`.
+    displacement: Array | None = None
 
     @classmethod
     def of(cls, posterior: LinearPosterior, seen: Array) -> Self:
@@ -39,17 +54,27 @@ class Guide:
         spread = float(np.sqrt(means.var() + variances.mean()))
         if not problem.scaling.varies.any() or not spread:
             spread = float(problem.scaling.scales[-1])
-        guide = cls(posterior, float(means.mean()), spread)
+        guide = cls(posterior, float(means.mean()), spread, float(np.ptp(means)))
         return replace(guide, steepness=max(float(np.linalg.norm(guide.slopes(seen)) / np.sqrt(len(seen))), spread))
 
     @property
     def level(self) -> float:
         return self.posterior.problem.training.fidelities.target
 
+    def counterparts(self, x: Array) -> Array:
+        """Where this level is most like the target at x."""
+        if self.displacement is None:
+            return x
+        shifts = np.clip(self.displacement[0] + offsets(x) @ self.displacement[1:], -FARTHEST, FARTHEST)
+        return np.clip(x + shifts, np.minimum(x, 0), np.maximum(x, 1))
+
     def sites(self, x: Array, mean: Array | None = None) -> Sites:
-        """`mean` spares working out the level's again."""
-        mean = self.posterior.mean(x, self.level) if mean is None else mean
-        return Sites(x, (mean - self.offset) / self.spread, self.slopes(x) / self.steepness)
+        """`mean`, at the counterparts, spares working it out again."""
+        moved = self.counterparts(x)
+        mean, slopes = self.posterior.mean(moved, self.level) if mean is None else mean, self.slopes(moved)
+        heights = (mean - self.offset) / self.spread
+        bases = heights - ((moved - x) * slopes).sum(axis=1) / self.spread
+        return Sites(x, heights, slopes / self.steepness, bases)
 
     def slopes(self, x: Array) -> Array:
         """(n, width): the gradient of the level's mean, with none across categories."""
@@ -77,7 +102,7 @@ def _gradient(latent: Latent, parameters: Array, x: Array, runs: Array, weights:
     if not isinstance(latent, Stationary):
         # Separate candidates have no slope.
         return np.zeros(x.shape)
-    rates = np.exp(-parameters[latent.owners])
-    x, runs = (x - 0.5) * rates, (runs - 0.5) * rates
+    axes = latent.axes(parameters) if isinstance(latent, Oblique) else np.diag(np.exp(-parameters[latent.owners]))
+    x, runs = (x - 0.5) @ axes, (runs - 0.5) @ axes
     pulls = correlation(latent.shape, squared_distances(x, runs), with_slope=True)[1]
-    return (pulls @ (weights[:, None] * runs) - (pulls @ weights)[:, None] * x) * rates
+    return (pulls @ (weights[:, None] * runs) - (pulls @ weights)[:, None] * x) @ axes.T

@@ -33,11 +33,12 @@ class LinkKernel:
 
     def matrix(self, parameters: Array, x: Array, other_x: Array) -> Array:
         x, other_x = x[:, :-1], other_x[:, :-1]
-        below = self.lower.covariance(x, self.guide.level, other_x, self.guide.level)
+        moved, other_moved = self.guide.counterparts(x), self.guide.counterparts(other_x)
+        below = self.lower.covariance(moved, self.guide.level, other_moved, self.guide.level)
         return self.links.matrix(self.guide.sites(x), self.guide.sites(other_x))[self.k] + self.gain**2 * below
 
     def diagonal(self, parameters: Array, x: Array) -> Array:
-        below = self.lower.moments(x[:, :-1], self.guide.level)[1]
+        below = self.lower.moments(self.guide.counterparts(x[:, :-1]), self.guide.level)[1]
         return self.links.diagonal(self.guide.sites(x[:, :-1]))[self.k] + self.gain**2 * below
 
     def differentiable(self, parameters: Array, x: Array) -> tuple[Array, Pullback]:
@@ -46,7 +47,7 @@ class LinkKernel:
 
 def link_gp(runs: Training, kernel: LinkKernel, scale: float) -> ExactGP:
     """Of the target's warped `runs` over their `scale`. Its X is the features, the level below's mean, and a 0."""
-    below = kernel.lower.mean(runs.x, kernel.guide.level)
+    below = kernel.guide.offset + kernel.guide.spread * kernel.guide.sites(runs.x).bases
     alone = replace(runs, x=np.column_stack([runs.x, below]), levels=0 * below, fidelities=Fidelities((0,)))
     covariance = LinearCovariance(Autoregression(np.array([-7.0]), np.zeros(1)), [kernel])
     scaling = Scaling(np.zeros(1), np.array([scale]), np.ones(1, bool))

@@ -1,11 +1,12 @@
 """Hypotheses about how the target follows from the level below it.
 
-    t g(f_target(x)) = r h(x) + c delta(x) + constant,    r² + c² = 1
-    delta(x) = s(x)' grad m(x) + u(x, m(x)) + p(x)
+    t g(f_target(x)) = r [h(z) - (z - x)' grad m(z)] + c delta(x) + constant,    r² + c² = 1
+    delta(x) = s(x)' grad m(z) + u(x, m(z)) + p(x)
 
-Here h is the level below, standardised, m is its mean, and g is a warp. The first term of delta is what displacing that
-level by a small s would add, as in space mapping; s is partly constant and partly a stationary process. u is stationary
-too, and may depend on m, so that the link need not be linear or monotone. p is a trend, one polynomial per input.
+Here h is the level below, standardised, m is its mean, and g is a warp. As in space mapping, the target follows that
+level displaced by c s / r, which is affine in x. That is linearised about z, the counterpart of x under the latest
+estimate. u is stationary, and may depend on m, so that the link need not be linear or monotone. p is a trend, one
+polynomial per input.
 
 A handful of runs cannot settle t, r or delta's shares and lengthscales, and their most probable values are badly
 overconfident, so the search keeps several hypotheses.
@@ -21,18 +22,18 @@ from mfbo.gp.kernels import SAME_POINT
 from mfbo.gp.kriging import cholesky
 from mfbo.gp.stacks import correlations, scaled_distances
 from mfbo.models.search import separable
-from mfbo.models.search.guide import Sites
+from mfbo.models.search.guide import Sites, offsets
 
 #: The variance of the constant, which is as good as flat.
 CONSTANT = 100.0
 #: Coordinates before the lengthscales'.
 SHARED = 14
 
-#: The prior. One cheap level in ten says nothing of the target, and one in a hundred has the opposite sign.
-UNRELATED, OPPOSED = 0.1, 0.01
-#: Otherwise c / r is log-normal: people keep a cheap model whose error is about a sixth of the variation, though a
-#: factor of ten either way is no surprise.
-ERROR, ERROR_WIDTH = 0.17, 1.3
+#: The prior. One cheap level in five says nothing of the target, and one in a hundred has the opposite sign.
+UNRELATED, OPPOSED = 0.2, 0.01
+#: Otherwise c / r is log-normal: people keep a cheap model whose error, beside its displacement, is about an eighth
+#: of the variation, though a factor of ten either way is no surprise.
+ERROR, ERROR_WIDTH = 0.12, 1.3
 #: Lengthscales per root of the number of inputs are the typical distance between two points of the cube, sqrt(1/6).
 #: In logs, they share most of their spread, so a few runs cannot declare one input irrelevant.
 LENGTH, LENGTH_WIDTH, LENGTH_SPREAD = 0.42, 0.6, 0.45
@@ -91,10 +92,12 @@ class Links:
         self.skews += self.shared * below.skew * (self.shared > 0)
         # Along m, u's lengthscale is about e standard units: mostly it is a slight change of the link's slope.
         self._precisions = np.column_stack([np.exp(-2 * logs[:, form.owners]), related * np.exp(2.4 * height - 2)])
-        self._smooth = smooth > 0
-        # A displacement adds about half as much variance as the rest, and a quarter of it varies from place to place.
-        displaced = related * np.exp(1.6 * shift - 0.7) * (not form.nugget)
-        self._shift_variances = self.own**2 * displaced * special.expit(np.outer([-1, 1], 2 * bend - 1))
+        # Only one discrepancy in six is endlessly smooth.
+        self._smooth = smooth > 1
+        # A displacement adds about as much variance as the rest, and a quarter of it varies from place to place.
+        displaced = self.own**2 * related * np.exp(1.6 * shift) * (not form.nugget)
+        #: (k, 2): of the shift's constant part, and of its linear part.
+        self.shift_variances = displaced[:, None] * special.expit(np.outer(2 * bend - 1, [-1, 1]))
         # The trend's share: about a quarter of a discrepancy, and little of the target itself, but possibly all.
         share = special.expit(3 * trend - 1 - 3 * ~related)
         self._stationary_variance = self.own**2 * (1 - share)
@@ -113,10 +116,10 @@ class Links:
         values = correlations(self._smooth, scaled_distances(self._precisions, left, right))[0]
         if self.nugget is not None:
             values += self.nugget[:, None, None] * ((values > SAME_POINT) - values)
-        constant_shift, varying_shift = self._shift_variances[..., None, None]
+        values *= self._stationary_variance[:, None, None]
         slopes = sites.slopes @ others.slopes.T
-        values *= varying_shift * slopes + self._stationary_variance[:, None, None]
-        values += constant_shift * slopes
+        shifts = np.stack([slopes, slopes * (offsets(sites.x) @ offsets(others.x).T)])
+        values += (self.shift_variances @ shifts.reshape(2, -1)).reshape(values.shape)
         # One product for all the hypotheses is twice as quick as one for each.
         trends = np.multiply(separable.terms(sites.x).T, self._trend_variances[:, None], order="C")
         values += (trends.reshape(-1, trends.shape[2]) @ separable.terms(others.x)).reshape(values.shape)
@@ -124,8 +127,9 @@ class Links:
 
     def diagonal(self, sites: Sites) -> Array:
         """(k, n)"""
-        shift = np.outer(self._shift_variances.sum(axis=0), (sites.slopes**2).sum(axis=1))
-        return shift + self._stationary_variance[:, None] + self._trend_variances @ separable.terms(sites.x) ** 2
+        slopes = (sites.slopes**2).sum(axis=1)
+        shifts = self.shift_variances @ np.stack([slopes, slopes * (offsets(sites.x) ** 2).sum(axis=1)])
+        return shifts + self._stationary_variance[:, None] + self._trend_variances @ separable.terms(sites.x) ** 2
 
     def factor(self, sites: Sites, below: Array, constant: float) -> Array:
         """(k, n, n): the Cholesky factors of the covariance of runs there, given that of the level `below`."""

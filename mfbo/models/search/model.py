@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities
 from mfbo.gp.fitting import SEARCH_RUNS
 from mfbo.gp.kernels import Latent, Nugget, Stationary
@@ -16,16 +17,19 @@ from mfbo.models.autoregressive import CoKriging
 from mfbo.models.base import Fit, Model, State
 from mfbo.models.search.evidence import Evidence, sample
 from mfbo.models.search.guide import Guide
-from mfbo.models.search.links import SHARED, Below, LinkFamily
+from mfbo.models.search.links import SHARED, UNRELATED, Below, LinkFamily
+from mfbo.models.search.oblique import Oblique
 from mfbo.models.search.posterior import LinkedPosterior
 from mfbo.models.search.separable import Separable
 from mfbo.models.search.skew import WarpedKriging, groups, likeliest_skews, warped, warps
-from mfbo.space import Pool
+from mfbo.space import Pool, Space
 
 #: Enough that a few of them are unrelated while that is still credible.
 HYPOTHESES = 32
 #: Sweeps of the sampler after a new run at the target.
 SWEEPS = 30
+#: Estimates of the shift after a new run at the target, and the share of the way that each one is followed.
+TURNS, DAMPING = 3, 0.7
 #: With more runs than this at the target, the most probable link is as good as an average.
 FEW_RUNS = 50
 #: A first fit takes hundreds of steps, so its early turns use at most this many runs.
@@ -35,6 +39,8 @@ STANDARD_RUNS = 200
 #: The cheapest level's lengthscales per root of the number of inputs are about the typical distance between two points
 #: of the cube, and seldom over four times that; a discrepancy's are longer.
 TYPICAL, WIDTH, DISCREPANCY = 0.4, 0.65, 0.6
+#: Beyond this many features, a search has too few runs to learn how each pair of them mixes.
+OBLIQUE_WIDTH = 12
 
 
 class TightPriors(CoKriging):
@@ -53,7 +59,9 @@ class TightPriors(CoKriging):
         smooth = Stationary(kernel, space.owners, space.spread * (DISCREPANCY if position else TYPICAL), width)
         if self.nugget:
             return Nugget(smooth)
-        return Separable(smooth) if not position and len(smooth.prior) > 1 else smooth
+        if position or len(smooth.prior) == 1:
+            return smooth
+        return Separable(Oblique(smooth) if len(space.owners) <= OBLIQUE_WIDTH else smooth)
 
 
 class SearchOptions(NamedTuple):
@@ -62,6 +70,7 @@ class SearchOptions(NamedTuple):
     warp: bool
     nugget: bool
     comparable: bool
+    displace: bool
 
 
 class SearchModel(Model):
@@ -69,14 +78,20 @@ class SearchModel(Model):
 
     With `warp`, the first output is an objective to minimise, and may be warped. `limited` are the outputs that are
     only compared with limits. `noisy` says that there is known to be noise; `nugget`, that the candidates are separate
-    things which their features describe only in part.
+    things which their features describe only in part. With `displace`, the target may follow the level below at
+    other points than its own, and the caller must run that level there.
     """
 
     def __init__(
-        self, warp: bool = False, noisy: bool = False, nugget: bool = False, limited: Sequence[int] = ()
+        self,
+        warp: bool = False,
+        noisy: bool = False,
+        nugget: bool = False,
+        limited: Sequence[int] = (),
+        displace: bool = False,
     ) -> None:
         self.warp, self.noisy, self.nugget = warp and not noisy, noisy, nugget and not noisy
-        self.limited = list(limited)
+        self.limited, self.displace = list(limited), displace
 
     def settings(self) -> State:
         return dict(vars(self))
@@ -105,7 +120,8 @@ class SearchModel(Model):
         warp = (self.warp and position == 0) or (chained and limited and not ties)
         # A limit means the same at every level, so a limited output's levels most likely share their units. In a pool
         # only the best few rows reach the target, and they alone would not show a link.
-        options = SearchOptions(bool(warp), self.nugget, comparable=limited or isinstance(training.space, Pool))
+        comparable = limited or isinstance(training.space, Pool)
+        options = SearchOptions(bool(warp), self.nugget, comparable, self.displace)
         if chained and at_target < len(training):
             return _linked(training, options, state, rng)
         posterior, kriging = _kriging(training, options, state.get("all"), rng)
@@ -119,15 +135,36 @@ def _linked(
     runs, rest = training.rows(top), replace(training.rows(~top), fidelities=Fidelities(fidelities.labels[:-1]))
     lower, kriging = _kriging(rest, options, state.get("lower"), rng)
     guide = Guide.of(lower, rest.x[:STANDARD_RUNS])
-    below = _below(lower, guide, runs, options.comparable)
     owners, noisy = np.unique(training.space.owners, return_inverse=True)[1], bool(np.isnan(runs.noise_std).any())
     form = LinkFamily(owners, training.space.spread, noisy, options.nugget, options.warp, options.comparable)
-    evidence = Evidence(runs.y[:, 0], below, form)
-    state = state if rng is None else {"lower": kriging} | _hypotheses(evidence, state, rng)
-    links = evidence.links(np.array(state["coordinates"]))
-    _, scales, values = evidence.explain(links)
-    warp = warps(evidence.y, links.skews * (options.warp and evidence.informative)) if len(runs) else lower.warp
-    return LinkedPosterior(lower, fidelities.target, links, guide, scales, runs, runs.x, values, warp, state), state
+
+    def weigh(state: State) -> tuple[Guide, Evidence]:
+        displaced = replace(guide, displacement=np.array(state["displacement"]) if "displacement" in state else None)
+        return displaced, Evidence(runs.y[:, 0], _below(lower, displaced, runs, options.comparable), form)
+
+    def build(guide: Guide, evidence: Evidence, state: State) -> LinkedPosterior:
+        links = evidence.links(np.array(state["coordinates"]))
+        _, scales, values = evidence.explain(links)
+        warp = warps(evidence.y, links.skews * (options.warp and evidence.informative)) if len(runs) else lower.warp
+        return LinkedPosterior(lower, fidelities.target, links, guide, scales, runs, runs.x, values, warp, state)
+
+    displaced, evidence = weigh(state)
+    if rng is not None:
+        # As in an iterated Kalman filter, the link is linearised again about each new estimate of the shift.
+        turns = TURNS if options.displace and state.get("runs") != len(runs) else 1
+        for _ in range(turns):
+            state = state | {"lower": kriging} | _hypotheses(evidence, state, rng)
+            if options.displace and evidence.informative:
+                estimate = build(displaced, evidence, state).displacement() * _movable(training.space)
+                before = np.array(state.get("displacement", 0.0))
+                state["displacement"] = (before + DAMPING * (estimate - before)).round(6).tolist()
+                displaced, evidence = weigh(state)
+    return build(displaced, evidence, state), state
+
+
+def _movable(space: Space) -> Array:
+    """(width,): the features of real numbers."""
+    return np.array([np.isinf(variable.size) for variable in space.variables])[space.owners]
 
 
 def _kriging(
@@ -150,15 +187,15 @@ def _kriging(
 
 def _below(lower: WarpedKriging, guide: Guide, runs: Training, comparable: bool) -> Below:
     """The highest of the lower levels as the target's `runs` see it."""
-    problem, y = lower.problem, runs.y[:, 0]
-    mean, covariance = lower.mean(runs.x, guide.level), lower.covariance(runs.x, guide.level, runs.x, guide.level)
-    span = np.ptp(lower.mean(problem.training.x[:STANDARD_RUNS], guide.level))
-    covered = np.ptp(mean) / span if len(y) and span else 0.0
+    problem, y, sites, moved = lower.problem, runs.y[:, 0], guide.sites(runs.x), guide.counterparts(runs.x)
+    mean = guide.offset + guide.spread * sites.heights
+    covariance = lower.covariance(moved, guide.level, moved, guide.level)
+    covered = np.ptp(mean) / guide.span if len(y) and guide.span else 0.0
     least = lower.warp.centre
     if len(y):
         least = y.min() if comparable else lower.warp.inverse(mean[y.argmin()] - lower.warp.centre).item()
     return Below(
-        guide.sites(runs.x, mean),
+        sites,
         covariance / guide.spread**2,
         lower.kernel[problem.covariance.slices[0]][: len(set(runs.space.owners))],
         lower.skew * min(covered, 1),
@@ -177,6 +214,9 @@ def _hypotheses(evidence: Evidence, state: State, rng: np.random.Generator) -> S
         coordinates, before, sweeps = special.ndtri(strata / HYPOTHESES), np.zeros(HYPOTHESES), 100
     if evidence.weighs:
         coordinates, before = sample(evidence, coordinates, before, sweeps, rng)
+    if len(evidence.y) > 1 and not evidence.informative and not evidence.form.comparable:
+        # The target's runs are all equal, as beyond a cliff. No link explains that, so they are made unrelated.
+        coordinates[:, 0] = special.ndtri(UNRELATED / 10)
     return {
         "coordinates": coordinates.round(4).tolist(),
         "log_likelihoods": before.round(2).tolist(),

@@ -12,7 +12,7 @@ from mfbo.gp.kriging import blocks
 from mfbo.gp.posterior import Linked, Posterior, mixture_moments
 from mfbo.gp.training import Training
 from mfbo.gp.warp import Warp
-from mfbo.models.search.guide import Guide, Sites
+from mfbo.models.search.guide import Guide, Sites, offsets
 from mfbo.models.search.link_gp import LinkKernel, link_gp
 from mfbo.models.search.links import CONSTANT, Links
 
@@ -48,6 +48,8 @@ class LinkedPosterior(Posterior):
     #: What values of the target become here.
     warp: Warp
     learnt: dict[str, Any]
+    #: Whether a lower level that is asked for together with the target is taken at the points' counterparts.
+    moves_lower: bool = False
 
     @property
     def state(self) -> dict[str, Any]:
@@ -64,7 +66,7 @@ class LinkedPosterior(Posterior):
 
     @cached_property
     def _linked(self) -> Linked:
-        return self.lower.linked(self.x, self.target - 1)
+        return self.lower.linked(self.guide.counterparts(self.x), self.target - 1)
 
     @cached_property
     def _sites(self) -> Sites:
@@ -73,8 +75,8 @@ class LinkedPosterior(Posterior):
     @cached_property
     def _solved(self) -> tuple[Array, Array, Array, float]:
         """Inverse factors (k, n, n), whitened residuals (k, 1, n), the target's prior means (k,), and the constant."""
-        runs, below = len(self.runs), self._sites.heights
-        covariance = self._linked(self.x, [self.target - 1])[2][0] / self.guide.spread**2
+        runs, below = len(self.runs), self._sites.bases
+        covariance = self._linked(self.guide.counterparts(self.x), [self.target - 1])[2][0] / self.guide.spread**2
         # Before its first run the target is taken to share the units of the level below.
         constant = CONSTANT if runs else 0.0
         inverse = np.linalg.inv(self.links.factor(self._sites, covariance, constant))
@@ -84,25 +86,51 @@ class LinkedPosterior(Posterior):
         residuals[:, 0, :runs] = np.einsum("kij,kj->ki", inverse[:, :runs, :runs], gaps - centres[:, None])
         return inverse, residuals / self.scales[:, None, None], centres, constant
 
+    @property
+    def guidance(self) -> float:
+        return float(np.mean(self.links.shared != 0))
+
+    def counterparts(self, x: Array) -> Array:
+        return self.guide.counterparts(x)
+
+    def aligned(self) -> Posterior:
+        return self if self.guide.displacement is None else replace(self, moves_lower=True)
+
+    def _source(self, x: Array, level: float) -> tuple[Array, float]:
+        """The points and the level of `lower` on which a level at x depends."""
+        return (self.guide.counterparts(x), level - 1) if level == self.target else (x, level)
+
+    def _apart(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array, list[Array]]:
+        """As `_linked`, with each level at its own `_source`."""
+        sources = [self._source(x, level) for level in levels]
+        means, _, crosses = zip(*(self._linked(points, [level]) for points, level in sources), strict=True)
+        pairs = [[self.lower.covariance(*left, *right).diagonal() for left in sources] for right in sources]
+        return np.hstack(means), np.transpose(pairs), [cross for (cross,) in crosses]
+
     def _pieces(self, x: Array, levels: Sequence[float]) -> Pieces:
         inverse, _, _, constant = self._solved
         shared, tops = self.links.shared / self.guide.spread, [level == self.target for level in levels]
         weights = np.where(tops, (shared * self.scales)[:, None], 1.0)
-        sources, index = np.unique(np.minimum(levels, self.target - 1), return_inverse=True)
-        mean, covariance, cross = self._linked(x, sources.tolist())
-        sites = self.guide.sites(x, mean[:, -1]) if any(tops) else None
-        mean, covariance = mean[:, index], covariance[:, index[:, None], index]
+        if any(tops) and not all(tops) and not self.moves_lower and self.guide.displacement is not None:
+            mean, covariance, cross = self._apart(x, levels)
+        else:
+            sources, index = np.unique(np.minimum(levels, self.target - 1), return_inverse=True)
+            mean, covariance, cross = self._linked(self.guide.counterparts(x) if any(tops) else x, sources.tolist())
+            mean, covariance, cross = mean[:, index], covariance[:, index[:, None], index], [cross[i] for i in index]
+        sites = self.guide.sites(x, mean[:, tops.index(True)]) if any(tops) else None
+        if sites:
+            mean[:, tops] = self.guide.spread * sites.bases[:, None]
         whitened = []
         for a, top in enumerate(tops):
             if top and sites:
                 own = self.links.matrix(self._sites, sites)
                 own += constant
-                own += shared[:, None, None] ** 2 * cross[index[a]]
+                own += shared[:, None, None] ** 2 * cross[a]
                 whitened.append((self.scales[:, None, None] * inverse) @ own)
             else:
                 rows = (shared[:, None, None] * inverse).reshape(len(shared) * len(self.x), len(self.x))
-                whitened.append((rows @ cross[index[a]]).reshape(len(shared), len(self.x), len(x)))
-        return Pieces(weights, mean - np.where(tops, self.guide.offset, 0), covariance, whitened, sites)
+                whitened.append((rows @ cross[a]).reshape(len(shared), len(self.x), len(x)))
+        return Pieces(weights, mean, covariance, whitened, sites)
 
     def _means(self, levels: Sequence[float], weights: Array, lower_mean: Array, whitened: list[Array]) -> Array:
         _, residuals, centres, _ = self._solved
@@ -115,20 +143,28 @@ class LinkedPosterior(Posterior):
         own = self.scales[:, None, None] * residuals @ inverse
         return own / len(own), (self.links.shared**2 @ own[:, 0]) / len(own) / self.guide.spread**2
 
+    def displacement(self) -> Array:
+        """The mean of the shift, in the form of the guide's. A link counts as far as it follows the level below."""
+        inverse, residuals, _, _ = self._solved
+        sites, shared = self._sites, self.links.shared
+        constant, linear = (self.links.shift_variances.T * shared) @ (residuals @ inverse)[:, 0] / len(shared)
+        coefficients = np.vstack([constant, offsets(sites.x).T * linear]) @ sites.slopes
+        return coefficients * self.guide.spread / self.guide.steepness / np.sqrt((shared**2).mean() + 1e-12)
+
     def _blocks(self, x: Array) -> list[Array]:
         return blocks(x, len(self.scales) * max(len(self.x), 32))
 
     def mean(self, x: Array, level: float) -> Array:
         if level < self.target:
-            return self.lower.mean(x, level)
+            return super().mean(x, level)
         if len(pieces := self._blocks(x)) > 1:
             return np.concatenate([self.mean(piece, level) for piece in pieces])
         (own, below), (_, _, centres, constant) = self._mean_weights, self._solved
-        mean, _, cross = self._linked(x, [self.target - 1])
-        discrepancy = own @ self.links.matrix(self._sites, self.guide.sites(x, mean[:, 0]))
+        mean, _, cross = self._linked(self.guide.counterparts(x), [self.target - 1])
+        sites = self.guide.sites(x, mean[:, 0])
+        discrepancy = own @ self.links.matrix(self._sites, sites)
         total = discrepancy.sum(axis=(0, 1)) + constant * own.sum() + centres.mean()
-        gain = (self.links.shared * self.scales).mean() / self.guide.spread
-        return total + gain * (mean[:, 0] - self.guide.offset) + below @ cross[0]
+        return total + (self.links.shared * self.scales).mean() * sites.bases + below @ cross[0]
 
     def components(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
         if len(pieces := self._blocks(x)) > 1:
@@ -158,7 +194,7 @@ class LinkedPosterior(Posterior):
             means = self._means([at], weights, lower_mean, whitened)[..., 0]
             sides.append((weights[:, 0], means - means.mean(axis=0), whitened[0].reshape(-1, len(points)), sites))
         (weight, apart, left, sites), (other_weight, other_apart, right, others) = sides
-        below = self.lower.covariance(x, min(level, self.target - 1), other_x, min(other_level, self.target - 1))
+        below = self.lower.covariance(*self._source(x, level), *self._source(other_x, other_level))
         total = apart.T @ other_apart - left.T @ right + weight @ other_weight * below
         if sites and others:
             total += np.tensordot(self.scales**2, self.links.matrix(sites, others) + self._solved[3], 1)

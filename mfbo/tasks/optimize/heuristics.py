@@ -4,6 +4,7 @@ No guarantee rests on them. `python -m benchmarks.optimisation.ablation` measure
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -23,6 +24,9 @@ STALL = 1e-3
 #: The log discount at a bound, and the share of the range over which it fades. The discount is in full only this far
 #: from the recommendation.
 BOUND_DISCOUNT, BOUND_MARGIN, BOUND_AWAY = 1.5, 0.2, 0.25
+#: The log discount for a unit mean squared distance from the recommendation. It is less with fewer inputs than this,
+#: where a budget can afford to look everywhere.
+FAR_DISCOUNT, FAR_INPUTS = 16.0, 5
 #: Restarts begin at a gain of this many stalls, and their share grows by a fifth with each e-fold fall, up to the most.
 RESTART_FROM, RESTART_GROWTH, RESTART_MOST = 3.0, 0.2, 0.85
 #: Their share is of about this many target runs' worth of recent spending.
@@ -54,6 +58,19 @@ def discount_bounds(surrogate: OptimizationSurrogate, values: Array, levels: Seq
     edge = np.maximum(1 - np.minimum(unit, 1 - unit) / BOUND_MARGIN, 0)
     away = np.minimum(np.abs(unit - homes[:, None]).min(axis=0) / BOUND_AWAY, 1)
     return -BOUND_DISCOUNT * (edge**2 * away @ surrogate.region.smooth)[:, None]
+
+
+def discount_distance(surrogate: OptimizationSurrogate, values: Array, levels: Sequence[float]) -> Array | float:
+    """A link that was fitted near the recommendation promises too much far from it, and a miss there teaches little.
+
+    The discount fades quickly as the cheap level comes to seem unrelated: the search must then roam.
+    """
+    smooth, guidance = surrogate.region.smooth, surrogate.posteriors[0].guidance
+    if not guidance or len(surrogate.names) > 1 or surrogate.region.members is not None or smooth.sum() < 2:
+        return 0.0
+    unit, home = (surrogate.study.space.to_unit(rows)[:, smooth] for rows in (values, surrogate.recommendations))
+    strength = FAR_DISCOUNT * guidance**3 * min((smooth.sum() - 1) / (FAR_INPUTS - 1), 1)
+    return -strength * ((unit - home) ** 2).mean(axis=1, keepdims=True)
 
 
 def restart(step: Step, choice: Choice) -> Choice | None:
@@ -126,7 +143,7 @@ def choose(surrogate: OptimizationSurrogate, levels: Sequence[float], tolerance:
     """The default search's next run."""
     step = Step(surrogate, levels, tolerance, [discount_bounds])
     gain = ConstrainedAcquisition(surrogate, ExpectedImprovement(), cheap_incumbent=shortlist(surrogate))
-    best = step.search(gain, "search")
+    best = replace(step, weights=[discount_bounds, discount_distance]).search(gain, "search")
     restarting = restart(step, best)
     choice = screen(step, restarting or refine(step, best) or best)
     note_restart_share(surrogate, choice.level, restarting is not None)

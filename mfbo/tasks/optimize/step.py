@@ -19,7 +19,7 @@ Weight = Callable[[OptimizationSurrogate, Array, Sequence[float]], Array | float
 
 
 class Tried(NamedTuple):
-    """A search's candidates: (n, dim) values, and their scores (n, levels)."""
+    """A search's candidates: (n, dim) values, as they would be run at the chosen level, and scores (n, levels)."""
 
     values: Array
     scores: Array
@@ -49,7 +49,7 @@ class Step:
         self, gain: LevelGain, origin: str, levels: Sequence[float] = (), anchors: Array | None = None
     ) -> Choice:
         surrogate, study, levels = self.surrogate, self.surrogate.study, levels or self.levels
-        rate = surrogate.cost_model.score(gain, levels, self.least_cost)
+        rate = surrogate.cost_model.score(gain, levels, self.least_cost, surrogate.counterparts)
 
         def score(values: Array) -> Array:
             return rate(values) + sum(weight(surrogate, values, levels) for weight in self.weights)
@@ -58,6 +58,8 @@ class Step:
         values, scores = explore(score, surrogate.region, anchors, study.rng(origin, study.next_id))
         row, column = divmod(int(scores.argmax()), len(levels))
         worth = float(scores[row, column]) + np.log(surrogate.reserve or 1.0)
+        if levels[column] < surrogate.target:
+            values = surrogate.counterparts(values)
         return Choice(values[row], levels[column], worth, origin, Tried(values, scores, levels))
 
     def confirm(self) -> Choice:

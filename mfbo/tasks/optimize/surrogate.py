@@ -95,7 +95,10 @@ class OptimizationSurrogate(Surrogate):
         warp = self.objective_count == 1 and 0 not in self.limits
         noisy = bool(self.noisy or (self.training.noise_std > 0).any())
         limited = range(self.objective_count, len(self.names))
-        return SearchModel(warp, noisy, self.region.members is not None, limited)
+        # A cheap run is made at the objective's counterpart, which is no use to other outputs or other acquisitions.
+        alone = len(self.names) == 1 and self.study.acquisition in (None, "improvement")
+        displace = alone and self.region.members is None and not self.region.constraints
+        return SearchModel(warp, noisy, self.region.members is not None, limited, displace)
 
     @cached_property
     def training(self) -> Training:
@@ -112,7 +115,14 @@ class OptimizationSurrogate(Surrogate):
             if lacking.any():
                 features = self.study.space.features(runs.values[lacking])
                 posteriors[j] = posteriors[j].condition(features, runs.levels[lacking])
-        return posteriors
+        return [posterior.aligned() for posterior in posteriors]
+
+    def counterparts(self, values: Array) -> Array:
+        """Where a cheap run says most about the target at `values`."""
+        space = self.study.space
+        features = space.features(values)
+        moved = self.fit.outputs[0].counterparts(features)
+        return values if moved is features else space.from_features(moved)
 
     def remember(self) -> dict[str, Any]:
         return super().remember() | {"notes": dict(self.notes), "recommendations": self.recommendations.tolist()}

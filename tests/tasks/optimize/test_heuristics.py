@@ -25,6 +25,18 @@ def test_only_bounds_away_from_the_recommendation_are_discounted(centre, discoun
     assert (weights[:, 0] < -0.01).tolist() == discounted and weights.max() == 0
 
 
+@pytest.mark.parametrize(("inputs", "related", "discounted"), [(4, True, True), (4, False, False), (1, True, False)])
+def test_distance_is_discounted_only_with_several_inputs_and_a_cheap_level_that_guides(inputs, related, discounted):
+    x, task = np.random.default_rng(0).random((30, inputs)), mfbo.tasks.Minimize()
+    y = ((x - 0.4) ** 2).sum(axis=1)
+    data = mfbo.Data.from_arrays([x, x[:6]], [y, y[:6] if related else np.ones(6)])
+    study = mfbo.Loop(task, [(0, 1)] * inputs, [0.1, 1], budget=10, data=data, seed=0).study
+    surrogate = OptimizationSurrogate(study, task.goal, Region(study.space))
+    values = np.vstack([surrogate.recommendations, np.ones(inputs)])
+    home, far = np.broadcast_to(heuristics.discount_distance(surrogate, values, [0, 1]), (2, 1))[:, 0]
+    assert home == 0 and (far < -1) == discounted
+
+
 def test_a_stalled_search_restarts_in_the_other_basin_until_that_has_had_its_share():
     x = np.append(np.linspace(0.1, 0.4, 9), [0.0, 0.55, 0.7, 1.0])
     step = Step(surrogate_of(x, np.minimum(9 * (x - 0.25) ** 2, 9 * (x - 0.85) ** 2 - 0.1)), [0])
