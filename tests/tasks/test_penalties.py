@@ -78,11 +78,14 @@ def test_the_ties_of_a_symmetric_function_on_a_grid_are_kept(power):
 
 @pytest.mark.parametrize("code", [-999, 1e10])
 def test_a_search_among_codes_is_the_search_among_failures(bowl, code):
-    def search(value):
+    def search(value, budget):
         levels = [lambda x, f=f: value if x[0] < 0.25 else f(x) for f in bowl.functions.values()]
-        return mfbo.minimize(mfbo.Simulator(levels, [0.2, 1]), [(0, 1)] * 2, budget=5, seed=0)
+        return mfbo.minimize(mfbo.Simulator(levels, [0.2, 1]), [(0, 1)] * 2, budget=budget, seed=0)
 
-    coded, failing = search(code), search(np.nan)
-    np.testing.assert_array_equal(coded.history[["x0", "x1"]], failing.history[["x0", "x1"]])
+    # Only outright failures call for control runs, which take some of the budget.
+    failing = search(np.nan, 5).history
+    control = failing.run_origin == "control"
+    coded = search(code, 5 - failing.run_cost[control].sum())
+    np.testing.assert_array_equal(coded.history[["x0", "x1"]], failing[["x0", "x1"]][~control])
     assert "taken for a penalty" in repr(coded)
     assert coded.emulator.predict(coded.x).mean == pytest.approx(coded.fun, abs=0.01)

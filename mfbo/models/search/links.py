@@ -32,8 +32,8 @@ SHARED = 14
 #: The prior. One cheap level in five says nothing of the target, and one in a hundred has the opposite sign.
 UNRELATED, OPPOSED = 0.2, 0.01
 #: Otherwise c / r is log-normal: people keep a cheap model whose error, beside its displacement, is about an eighth
-#: of the variation, though a factor of ten either way is no surprise.
-ERROR, ERROR_WIDTH = 0.12, 1.3
+#: of the variation, though a factor of thirty either way is no surprise.
+ERROR, ERROR_WIDTH = 0.12, 1.75
 #: Lengthscales per root of the number of inputs are the typical distance between two points of the cube, sqrt(1/6).
 #: In logs, they share most of their spread, so a few runs cannot declare one input irrelevant.
 LENGTH, LENGTH_WIDTH, LENGTH_SPREAD = 0.42, 0.6, 0.45

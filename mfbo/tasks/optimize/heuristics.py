@@ -24,8 +24,7 @@ STALL = 1e-3
 #: The log discount at a bound, and the share of the range over which it fades. The discount is in full only this far
 #: from the recommendation.
 BOUND_DISCOUNT, BOUND_MARGIN, BOUND_AWAY = 1.5, 0.2, 0.25
-#: The log discount for a unit mean squared distance from the recommendation. It is less with fewer inputs than this,
-#: where a budget can afford to look everywhere.
+#: The log discount for a unit mean squared distance from the recommendation, in full from this many real inputs.
 FAR_DISCOUNT, FAR_INPUTS = 16.0, 5
 #: Restarts begin at a gain of this many stalls, and their share grows by a fifth with each e-fold fall, up to the most.
 RESTART_FROM, RESTART_GROWTH, RESTART_MOST = 3.0, 0.2, 0.85
@@ -47,17 +46,25 @@ def shortlist(surrogate: OptimizationSurrogate) -> float | None:
     return float(surrogate.means(surrogate.ranked[:4]).max())
 
 
+def _locality(surrogate: OptimizationSurrogate) -> float:
+    """From 0 to 1: how far `discount_distance` applies. With few inputs, a budget can afford to look everywhere."""
+    if len(surrogate.names) > 1 or surrogate.region.members is not None or not surrogate.posteriors[0].guidance:
+        return 0.0
+    return float(np.clip((surrogate.region.smooth.sum() - 1) / (FAR_INPUTS - 1), 0, 1))
+
+
 def discount_bounds(surrogate: OptimizationSurrogate, values: Array, levels: Sequence[float]) -> Array | float:
     """A Gaussian process knows least at the bounds, so expected improvement visits them too often.
 
-    Those that the recommendation is far from are discounted.
+    Those that the recommendation is far from are discounted: by half as much where distance is discounted too, since
+    the best designs often lie on bounds.
     """
     if surrogate.region.members is not None:
         return 0.0
     unit, homes = (surrogate.study.space.to_unit(rows) for rows in (values, surrogate.recommendations))
     edge = np.maximum(1 - np.minimum(unit, 1 - unit) / BOUND_MARGIN, 0)
     away = np.minimum(np.abs(unit - homes[:, None]).min(axis=0) / BOUND_AWAY, 1)
-    return -BOUND_DISCOUNT * (edge**2 * away @ surrogate.region.smooth)[:, None]
+    return -BOUND_DISCOUNT * (1 - _locality(surrogate) / 2) * (edge**2 * away @ surrogate.region.smooth)[:, None]
 
 
 def discount_distance(surrogate: OptimizationSurrogate, values: Array, levels: Sequence[float]) -> Array | float:
@@ -65,12 +72,10 @@ def discount_distance(surrogate: OptimizationSurrogate, values: Array, levels: S
 
     The discount fades quickly as the cheap level comes to seem unrelated: the search must then roam.
     """
-    smooth, guidance = surrogate.region.smooth, surrogate.posteriors[0].guidance
-    if not guidance or len(surrogate.names) > 1 or surrogate.region.members is not None or smooth.sum() < 2:
+    if not (strength := FAR_DISCOUNT * _locality(surrogate) * surrogate.posteriors[0].guidance ** 3):
         return 0.0
-    unit, home = (surrogate.study.space.to_unit(rows)[:, smooth] for rows in (values, surrogate.recommendations))
-    strength = FAR_DISCOUNT * guidance**3 * min((smooth.sum() - 1) / (FAR_INPUTS - 1), 1)
-    return -strength * ((unit - home) ** 2).mean(axis=1, keepdims=True)
+    unit, home = (surrogate.study.space.to_unit(rows) for rows in (values, surrogate.recommendations))
+    return -strength * ((unit - home)[:, surrogate.region.smooth] ** 2).mean(axis=1, keepdims=True)
 
 
 def restart(step: Step, choice: Choice) -> Choice | None:

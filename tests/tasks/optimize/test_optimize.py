@@ -173,10 +173,10 @@ def test_a_rough_function_is_not_taken_for_a_noisy_one():
 
 def test_a_region_that_fails_beside_the_optimum_is_avoided(bowl):
     levels = [lambda x, f=f: np.nan if x[0] < 0.25 else f(x) for f in bowl.functions.values()]
-    result = mfbo.minimize(mfbo.Simulator(levels, [0.2, 1]), SQUARE, budget=12, seed=0)
-    later = result.history.query("run_origin != 'start'")
+    results = [mfbo.minimize(mfbo.Simulator(levels, [0.2, 1]), SQUARE, budget=12, seed=seed) for seed in range(4)]
+    later = pd.concat([result.history.query("run_origin != 'start'") for result in results])
     assert later.query("run_status == 'failed'").run_cost.sum() < 0.15 * later.run_cost.sum()
-    assert result.fun < 1.002
+    assert max(result.fun for result in results) < 1.002
 
 
 def test_limits_on_runs_time_and_gain_each_leave_a_verified_answer(bowl):
