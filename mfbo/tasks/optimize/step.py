@@ -74,5 +74,5 @@ class Step:
         cheap = np.array([run.request.level < surrogate.target for run in surrogate.study.evaluations], bool)
         # The largest starting design is not held against it.
         streak = (cheap[::-1].argmin() if not cheap.all() else max(len(cheap) - 10 * inputs - 5, 0)) / (5 + 2 * inputs)
-        share = max(0.01 * 2 ** min(streak, 20), 0.1 * (cheap.sum() / (60 + 40 * inputs)) ** 2)
+        share = max(0.002 * 2 ** min(streak, 20), 0.03 * (cheap.sum() / (60 + 40 * inputs)) ** 2)
         return min(share, 1.0) * surrogate.reserve
