@@ -156,7 +156,8 @@ def test_no_file_holds_the_address_or_config(server, tmp_path, capsys):
     assert "failed" in set(mfbo.minimize(model, [(0, 1)], budget=5, seed=0, store=store).history["run_status"])
     for command in ("status", "export"):
         main([command, str(store)])
-    written = store.read_bytes() + write_report(store).read_bytes() + capsys.readouterr().out.encode()
+    report = write_report(store, store.with_suffix(".html"))
+    written = store.read_bytes() + report.read_bytes() + capsys.readouterr().out.encode()
     assert not re.search(rb"SECRET|918273645|127\.0\.0\.1", written)
 
 
