@@ -29,7 +29,7 @@ class Region:
             constraints = [] if constraints is None else [constraints]
         self.constraints = InputConstraints(space, constraints)
         #: (dim,): which variables are real numbers.
-        self.smooth = np.array([np.isinf(variable.size) for variable in space.variables])
+        self.smooth = space.real
         self._lattice = Lattice.of(self.constraints) if self.members is None else None
         if self.constraints and not len(self._inside):
             raise ValueError(

@@ -104,6 +104,14 @@ class Space:
         """Which inputs can vary, as booleans of shape (dim,)."""
         return np.array([variable.size > 1 for variable in self.variables])
 
+    @cached_property
+    def real(self) -> Array:
+        """(dim,): which inputs are real numbers.
+
+        :meta private:
+        """
+        return np.array([np.isinf(variable.size) for variable in self.variables])
+
     @property
     def held(self) -> dict[str, object]:
         """The values of the inputs that cannot vary, by name."""
@@ -179,6 +187,8 @@ class Space:
 
         :meta private:
         """
+        if self._box is not None:
+            return Space.from_unit(self, features)
         return np.column_stack([v.from_features(features[:, self.owners == j]) for j, v in enumerate(self.variables)])
 
     def contains(self, values: Array) -> Array:

@@ -24,12 +24,11 @@ def _places(space: Space, values: Array) -> Array:
     if isinstance(space, Pool):
         # Two rows are different candidates even when their features are equal.
         return values
-    if all(variable.size == np.inf for variable in space.variables):
+    if space.real.all():
         return space.features(values)
     places = values.copy()
-    for j, variable in enumerate(space.variables):
-        if np.isinf(variable.size):
-            places[:, j] = variable.features(values[:, j])[:, 0]
+    for j in np.flatnonzero(space.real):
+        places[:, j] = space.variables[j].features(values[:, j])[:, 0]
     return places
 
 
@@ -38,8 +37,7 @@ def _nudged(space: Space, values: Array) -> Array:
         return values
     unit = space.to_unit(values)
     moved = space.from_unit(np.clip(unit + np.sign(0.5 - unit) * NUDGE / np.sqrt(space.dim), 0, 1))
-    real = np.array([np.isinf(variable.size) for variable in space.variables])
-    return np.where(real & space.contains(values)[:, None], moved, values)
+    return np.where(space.real & space.contains(values)[:, None], moved, values)
 
 
 def repeat_test(study: Study, runs: RunTable, level: float, repeatable: bool = False) -> Callable[[Array], Array]:
