@@ -45,8 +45,8 @@ def explore(
     if climbable:
         rows, columns = _leaders(scores, 1)
         if len(rows):
-            climbed = _climb(score, region, values[rows], columns, int(effort * (8 + space.dim / 2)), scale)
-            values, scores = np.vstack([values, climbed]), np.vstack([scores, score(climbed)])
+            climbed, own = _climb(score, region, values[rows], columns, int(effort * (8 + space.dim / 2)), scale)
+            values, scores = np.vstack([values, climbed]), np.vstack([scores, own])
     return values, scores
 
 
@@ -95,15 +95,19 @@ def _near(region: Region, centres: Array, count: int, radii: tuple[float, float]
     return region.admit(unit, origins)
 
 
-def _climb(score: Score, region: Region, starts: Array, columns: Array, evaluations: int, scale: float) -> Array:
-    """Climb from each start at its own level. The climbs share each call of the score."""
+def _climb(
+    score: Score, region: Region, starts: Array, columns: Array, evaluations: int, scale: float
+) -> tuple[Array, Array]:
+    """Climb from each start at its own level, sharing each call of the score. Returns the ends and their scores."""
     space, smooth = region.space, np.flatnonzero(region.smooth)
     unit, stencil = space.to_unit(starts), np.arange(len(smooth) + 1)
     best, reached = np.full(len(starts), -np.inf), unit.copy()
+    found = best[:, None]
     # L-BFGS's first step has length 1, which in these units is a twentieth of the range.
     stretch = 20.0 / scale
 
     def objective(flat: Array) -> tuple[float, Array]:
+        nonlocal found
         unit[:, smooth] = flat.reshape(len(starts), -1) / stretch
         steps = np.where(unit[:, smooth] > 0.5, -STEP, STEP) * scale
         points = np.repeat(unit[:, None], len(stencil), axis=1)
@@ -112,6 +116,7 @@ def _climb(score: Score, region: Region, starts: Array, columns: Array, evaluati
         own = scores[np.arange(len(starts)), :, columns]
         better = own[:, 0] > best
         best[better], reached[better] = own[better, 0], unit[better]
+        found = np.where(better[:, None], scores[:, 0], found)
         if (unusable := ~np.isfinite(own).all(axis=1)).any():
             own[unusable] = np.nan_to_num(best[unusable, None], neginf=0) - 10
         return -own[:, 0].sum(), ((own[:, :1] - own[:, 1:]) / steps / stretch).ravel()
@@ -124,4 +129,4 @@ def _climb(score: Score, region: Region, starts: Array, columns: Array, evaluati
         bounds=optimize.Bounds(0, stretch),
         options={"maxfun": evaluations, "maxls": 6, "ftol": 1e-7},
     )
-    return space.from_unit(reached)
+    return space.from_unit(reached), found

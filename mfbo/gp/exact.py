@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,21 @@ class Projection:
     #: V and U of `Kriging.project`.
     explained: Array
     trend: Array
+
+    def update(self, other: "Projection") -> Array:
+        """(n, m): what the runs add to the prior covariance with `other`."""
+        # With one trend function, `@` would not call BLAS.
+        total = np.dot(self.trend.T, other.trend)
+        total -= self.explained.T @ other.explained
+        return total
+
+
+class Known(NamedTuple):
+    """Points, their weights on each latent function, and the rows that each one touches."""
+
+    x: Array
+    weights: Array
+    spans: list[slice]
 
 
 class LinearPosterior(Posterior):
@@ -60,15 +75,15 @@ class LinearPosterior(Posterior):
         covariance = self.problem.covariance
         return covariance.latents[q].matrix(self.kernel[covariance.slices[q]], x, other_x)
 
-    def _cross(self, x: Array, weights: Array) -> Array:
-        """(k, runs, n): the covariance of the runs with x at k levels, which share each latent kernel."""
-        runs = self.problem.training.x
-        cross = np.zeros((len(weights), len(runs), len(x)))
-        for q, rows in enumerate(self.problem.spans):
-            if rows.stop and weights[:, q].any():
-                block = self._latent(q, runs[rows], x)
-                for k in np.flatnonzero(weights[:, q]):
-                    cross[k, rows] += (weights[k, q] * self._run_weights[rows, q, None]) * block
+    def _cross(self, known: Known, x: Array, levels: Sequence[float]) -> Array:
+        """(k, known, n): the prior covariance of the `known` with x at k levels, which share each latent kernel."""
+        cross = np.zeros((len(levels), len(known.x), len(x)))
+        for q, (rows, weights) in enumerate(zip(known.spans, self._at(*levels)[0].T.tolist(), strict=True)):
+            if rows.stop and any(weights):
+                block = self._latent(q, known.x[rows], x)
+                for k, weight in enumerate(weights):
+                    if weight:
+                        cross[k, rows] += (weight * known.weights[rows, q, None]) * block
         return cross
 
     def _prior_mean(self, x: Array) -> Array | float:
@@ -76,10 +91,14 @@ class LinearPosterior(Posterior):
 
     def project(self, x: Array, levels: Sequence[float], extra: Array | None = None) -> list[Projection]:
         """One for each level. `extra` (runs, n) is added to the points' covariance with the runs."""
-        weights, projections = self._at(*levels)[0], []
-        for level, own, cross in zip(levels, weights, self._cross(x, weights), strict=True):
-            if extra is not None:
-                cross += extra
+        crosses = self._cross(Known(self.problem.training.x, self._run_weights, self.problem.spans), x, levels)
+        if extra is not None:
+            crosses += extra
+        return self._projections(x, levels, crosses)
+
+    def _projections(self, x: Array, levels: Sequence[float], crosses: Array) -> list[Projection]:
+        projections = []
+        for level, own, cross in zip(levels, self._at(*levels)[0], crosses, strict=True):
             mean, explained, trend = self.kriging.project(cross, self.problem.basis(x, [level]).T)
             projections.append(Projection(x, own, mean + self._prior_mean(x), explained, trend))
         return projections
@@ -99,9 +118,7 @@ class LinearPosterior(Posterior):
 
     def between(self, left: Projection, right: Projection) -> Array:
         """(n, m): the standardised covariance of two projections."""
-        # With one trend function, `@` would not call BLAS.
-        total = np.dot(left.trend.T, right.trend)
-        total -= left.explained.T @ right.explained
+        total = left.update(right)
         for q, weight in enumerate(left.weights * right.weights):
             if weight and total.size:
                 total += weight * self._latent(q, left.x, right.x)
@@ -134,11 +151,16 @@ class LinearPosterior(Posterior):
 
     def linked(self, anchors: Array, level: float) -> Linked:
         (left,), scale = self.project(anchors, [level]), self._at(level)[2][0]
+        # The runs and the anchors share each call of a latent kernel.
+        runs, covariance = self.problem.training, self.problem.covariance
+        at = np.append(runs.levels, np.full(len(anchors), level))
+        known = Known(np.vstack([runs.x, anchors]), covariance.weights(self.kernel, at), covariance.spans(at))
 
         def evaluate(x: Array, levels: Sequence[float]) -> tuple[Array, Array, list[Array]]:
-            projections = self.project(x, levels)
-            pairs = zip(projections, scale * self._at(*levels)[2], strict=True)
-            return *self._joint(projections, levels), [self.between(left, right) * unit for right, unit in pairs]
+            crosses = self._cross(known, x, levels)
+            projections = self._projections(x, levels, crosses[:, : len(runs)])
+            parts = zip(crosses[:, len(runs) :], projections, scale * self._at(*levels)[2], strict=True)
+            return *self._joint(projections, levels), [(own + left.update(to)) * unit for own, to, unit in parts]
 
         return evaluate
 

@@ -23,7 +23,8 @@ BLOCK = 2**17
 def blocks(x: Array, runs: int, size: int = BLOCK) -> list[Array]:
     """`x` in pieces that each have about `size` covariances with so many `runs`. There is always one."""
     rows = max(size // max(runs, 1), 256)
-    return [x[start : start + rows] for start in range(0, max(len(x), 1), rows)]
+    # A few rows left over join the last block: they are not worth a call of their own.
+    return np.split(x, range(rows, len(x) - 32, rows))
 
 
 def joined(results: Iterable[Sequence[Array]]) -> Any:

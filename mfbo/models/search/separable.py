@@ -3,7 +3,7 @@
 from collections import deque
 
 import numpy as np
-from numpy.polynomial.chebyshev import chebder, chebval, chebvander
+from numpy.polynomial.chebyshev import cheb2poly
 from scipy import special
 
 from mfbo.arrays import Array
@@ -13,8 +13,9 @@ from mfbo.gp.priors import Prior
 DEGREES = np.arange(1, 7)
 #: These give each Chebyshev polynomial a mean square of one over its range.
 NORMS = (1 - (2 * DEGREES**2) / (4 * DEGREES**2 - 1)) ** -0.5
-#: Each column is the Chebyshev series of one term's derivative by x.
-DERIVATIVES = 2 * chebder(np.eye(len(DEGREES) + 1))[:, 1:] * NORMS
+#: Each row is one term's power series in 2 x - 1, and each column of the second is that of a derivative by x.
+COEFFICIENTS = np.array([np.pad(cheb2poly([0] * d + [NORMS[d - 1]]), (0, len(DEGREES) - d)) for d in DEGREES])
+DERIVATIVES = 2 * (COEFFICIENTS[:, 1:] * DEGREES).T
 #: The latest `terms`: one prediction asks several times for the same runs and the same candidates.
 _LATEST: deque[tuple[tuple, Array]] = deque(maxlen=16)
 
@@ -23,25 +24,37 @@ def terms(x: Array) -> Array:
     """(degrees x features, n): Chebyshev polynomials of the features x, continued straight outside their range."""
     # Comparing bytes is far quicker than hashing them, as a cache would.
     key = x.shape, x.astype(float, copy=False).tobytes()
-    found = next((entry for entry in tuple(_LATEST) if entry[0] == key), None) or (key, _terms(x))
+    for found in tuple(_LATEST):
+        if found[0] == key:
+            break
+    else:
+        found = key, _terms(x)
     _LATEST.appendleft(found)
     return found[1]
 
 
+def _powers(inside: Array) -> Array:
+    """(1 + degrees, size): from the zeroth."""
+    powers = np.ones((1 + len(DEGREES), inside.size))
+    for degree in range(len(DEGREES)):
+        np.multiply(powers[degree], inside.ravel(), out=powers[degree + 1])
+    return powers
+
+
 def _terms(x: Array) -> Array:
     centred = np.ascontiguousarray(2.0 * x.T - 1)
-    inside = np.minimum(np.maximum(centred, -1), 1)
-    values = chebvander(inside, len(DEGREES)).transpose(2, 0, 1)[1:]
-    if (beyond := np.abs(centred - inside)).any():
-        values += beyond * values * DEGREES[:, None, None] ** 2
-    values *= NORMS[:, None, None]
+    inside = centred.clip(-1, 1)
+    values = COEFFICIENTS @ _powers(inside)
+    if (centred != inside).any():
+        values += np.abs(centred - inside).ravel() * values * DEGREES[:, None] ** 2
     return values.reshape(len(DEGREES) * x.shape[1], len(x))
 
 
 def gradient(x: Array, weights: Array) -> Array:
     """(n, features): of the sum of the `terms` at x, with these weights."""
     series = DERIVATIVES @ weights.reshape(len(DEGREES), -1)
-    return chebval(np.clip(2 * x - 1, -1, 1), series, tensor=False)
+    powers = _powers((2 * x.T - 1).clip(-1, 1, order="C"))[:-1]
+    return np.einsum("df,dfn->fn", series, powers.reshape(*series.shape, len(x))).T
 
 
 def shares(log_lengthscales: Array, log_decay: Array) -> Array:
