@@ -44,13 +44,14 @@ class FitCase:
     truth: Callable = ridge
     counts: tuple = (24, 9)
     gradient: Callable | None = None
+    ordered: bool = True
 
     def emulator(self):
         xs = [stats.qmc.LatinHypercube(2, seed=count).random(count) for count in self.counts]
         gaps = 0.2 * np.arange(len(xs))[::-1]
         ys = [(1 - gap) * self.truth(x) + gap for x, gap in zip(xs, gaps, strict=True)]
         gradient = self.gradient and [(1 - gap) * self.gradient(x) for x, gap in zip(xs, gaps, strict=True)]
-        return mfbo.fit(mfbo.Data.from_arrays(xs, ys, gradient=gradient), self.model())
+        return mfbo.fit(mfbo.Data.from_arrays(xs, ys, gradient=gradient), self.model(), ordered=self.ordered)
 
     def error(self, emulator):
         return float(np.sqrt(np.mean((emulator.predict(CHECKED_AT).mean - self.truth(CHECKED_AT)) ** 2)))
@@ -77,6 +78,10 @@ FITS = {
         ),
         counts=(9,),
     ),
+    "sources": FitCase(counts=(24, 20, 7), ordered=False),
+    "sources_cokriging": FitCase(models.CoKriging, counts=(24, 20, 7), ordered=False),
+    "sources_sparse": FitCase(lambda: models.SparseCoKriging(inducing=40), counts=(250, 20, 7), ordered=False),
+    "sources_gradients": FitCase(counts=(8, 7, 4), gradient=ridge_gradient, ordered=False),
 }
 
 
@@ -95,6 +100,7 @@ def shaken(x, level, seed):
 
 SQUARE = {"width": (0, 1), "depth": (0, 1)}
 SCATTER = {"width": stats.norm(0.5, 0.1), "depth": stats.uniform(0.2, 0.5)}
+SOURCES = mfbo.Simulator(beam, fidelities=[0, 2, 1], costs=[1, 1, 4], ordered=False)
 CATALOGUE = pd.DataFrame(stats.qmc.Halton(2, scramble=False).random(30), columns=list(SQUARE))
 
 
@@ -157,6 +163,8 @@ STUDIES = {
         16,
         mfbo.Simulator(meshed, fidelities=mfbo.Integer(2, 12), costs=float),
     ),
+    "minimize_sources": StudyCase(lambda: tasks.Minimize("sag"), SQUARE, 80, 20, SOURCES),
+    "emulate_sources": StudyCase(lambda: tasks.Emulate("sag"), SQUARE, 90, 22, SOURCES, models.CoKriging),
     "maximize_pool": StudyCase(lambda: tasks.Maximize("mass"), mfbo.Pool(CATALOGUE), 50, 11),
     "front": StudyCase(lambda: tasks.Minimize({"sag": "min", "mass": "min"}), SQUARE, 70, 14),
     "emulate": StudyCase(lambda: tasks.Emulate("sag"), SQUARE, 80, 14),
