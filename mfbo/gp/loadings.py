@@ -25,6 +25,13 @@ class Loading(Protocol):
         """dL/dweights -> dL/dparameters"""
 
 
+def _linked_prior(least_log_scale: Array, centres: Array, trust: Array) -> Prior:
+    """On each level's log scale, then on each link."""
+    # Where a link is little trusted, a heavy tail would let a chance fit of two runs claim a perfect one.
+    links = Prior.of(len(centres), centres, 1.0, (-8.0, 8.0), freedom=np.where(trust < 1, 100, 2))
+    return Prior.join([Prior.of(len(least_log_scale), 0.0, 1.5, (least_log_scale, 9.0)), links])
+
+
 class Autoregression:
     """Each level is a regression on its parents, plus a part of its own.
 
@@ -43,9 +50,7 @@ class Autoregression:
         self.blocks = {"log_scale": count, "atanh_correlation" if ordered else "asinh_weight": len(self.parents)}
         trusted = np.minimum(trust[self.children], trust[self.parents])
         centres = trusted if ordered else np.arcsinh(np.sinh(trusted) / self.children)
-        # Where a link is little trusted, a heavy tail would let a chance fit of two runs claim a perfect one.
-        links = Prior.of(len(centres), centres, 1.0, (-8.0, 8.0), freedom=np.where(trusted < 1, 100, 2))
-        self.prior = Prior.join([Prior.of(count, 0.0, 1.5, (least_log_scale, 9.0)), links])
+        self.prior = _linked_prior(least_log_scale, centres, trusted)
 
     def _standardised(self, links: Array) -> tuple[Array, Array]:
         """sinh t (levels, levels), and the weights of h (levels, latents)."""
@@ -73,6 +78,31 @@ class Autoregression:
             by_row[level] = (by_row[level] - by_row[level] @ matrix[level] * matrix[level]) * matrix[level, level]
             by_row += slopes[level, :, None] * by_row[level]
         return np.append(by_scale, (by_row @ matrix.T)[self.children, self.parents] * np.cosh(parameters[count:]))
+
+
+class Star(Autoregression):
+    """Unordered sources whose errors are independent: the target is put first, and is each one's only parent."""
+
+    def __init__(self, least_log_scale: Array, trust: Array) -> None:
+        super().__init__(least_log_scale, trust)
+        self.parents, trusted = np.zeros_like(self.children), np.minimum(trust[:-1], trust[-1])
+        self.prior = _linked_prior(least_log_scale, trusted, trusted)
+
+    def _places(self, levels: Array) -> Array:
+        return (levels + 1) % self.latent_count
+
+    def _rolled(self, parameters: Array, shift: int) -> Array:
+        return np.append(np.roll(parameters[: self.latent_count], shift), parameters[self.latent_count :])
+
+    def touches(self, levels: Array) -> Array:
+        latents = np.arange(self.latent_count)
+        return (latents == 0) | (latents == self._places(levels)[:, None])
+
+    def weights(self, parameters: Array, levels: Array) -> Array:
+        return super().weights(self._rolled(parameters, 1), self._places(levels))
+
+    def pullback(self, parameters: Array, levels: Array, sensitivity: Array) -> Array:
+        return self._rolled(super().pullback(self._rolled(parameters, 1), self._places(levels), sensitivity), -1)
 
 
 class Vanishing:

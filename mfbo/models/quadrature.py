@@ -13,6 +13,8 @@ from mfbo.models.autoregressive import CoKriging
 class MaternCoKriging(CoKriging):
     """With the likelier Matérn kernel. Under a squared-exponential one, runs are placed as if no kink could hide."""
 
+    averages = False
+
     def __init__(self) -> None:
         super().__init__("auto")
 

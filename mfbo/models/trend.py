@@ -109,6 +109,8 @@ class InheritedScales(LinearProblem):
 class TrendCoKriging(CoKriging):
     """The model that chooses the runs of a study under uncertainty. It is one GP, and so is quick to refit."""
 
+    averages = False
+
     def __init__(self) -> None:
         super().__init__("auto", restarts=2)
 

@@ -62,8 +62,10 @@ class CostModel:
         logs = np.where(self._paid, np.log(np.maximum(runs.costs, least)), np.nan)[:, None]
         table = replace(runs, outputs=logs, noise_std=np.full_like(logs, np.nan), gradient=None)
         training = Training.of(table, ["cost"], study.space, study.fidelities, {})
-        model = default_model(training, models.CoKriging("matern52", restarts=2))
-        return model.fit(training, study.rng("cost", len(study.evaluations)), self.start)
+        usual = models.CoKriging("matern52", restarts=2)
+        # A search asks for costs at every step, and needs them only roughly.
+        usual.averages = False
+        return default_model(training, usual).fit(training, study.rng("cost", len(study.evaluations)), self.start)
 
     @property
     def state(self) -> State | None:

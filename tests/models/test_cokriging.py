@@ -1,3 +1,4 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -10,7 +11,9 @@ from scipy import optimize
 
 import mfbo
 from mfbo.fidelities import Fidelities, as_fidelities
+from mfbo.gp.covariance import LinearCovariance
 from mfbo.gp.exact import LinearPosterior
+from mfbo.gp.loadings import Star
 from mfbo.gp.posterior import Conditioned
 from mfbo.gp.scaling import Scaling
 from mfbo.models import CoKriging, Training
@@ -69,6 +72,19 @@ def test_likelihood_mean_and_variance_equal_emukits(shape, kernel):
 )
 def test_gradients_equal_finite_differences(hierarchy, kernels):
     problem, parameters = random_problem(3, hierarchy, kernels)
+    numerical = optimize.approx_fprime(parameters, lambda at: problem.log_likelihood(at)[0], 1e-7)
+    np.testing.assert_allclose(problem.log_likelihood(parameters)[1], numerical, rtol=1e-4, atol=1e-4)
+
+
+def test_in_a_star_sources_are_related_only_through_the_target():
+    problem, parameters = random_problem(3, "sources")
+    star = Star(np.full(3, -7.0), np.full(3, 2.0))
+    weights = star.weights(parameters[:5], np.arange(3))
+    scales, links = np.exp(parameters[:3]), np.append(np.tanh(parameters[3:5]), 1)
+    correlations = np.where(np.eye(3), 1, np.outer(links, links))
+    np.testing.assert_allclose(weights @ weights.T, correlations * np.outer(scales, scales))
+    problem = replace(problem, covariance=LinearCovariance(star, problem.covariance.latents))
+    parameters = np.delete(parameters, 5)
     numerical = optimize.approx_fprime(parameters, lambda at: problem.log_likelihood(at)[0], 1e-7)
     np.testing.assert_allclose(problem.log_likelihood(parameters)[1], numerical, rtol=1e-4, atol=1e-4)
 
@@ -142,6 +158,40 @@ def test_the_agreement_of_sources_does_not_outweigh_the_target(errors):
     assert np.sqrt(np.mean((prediction.mean - truth) ** 2)) < 0.1
     assert np.mean((low <= truth) & (truth <= high)) > 0.85
     assert emulator.fit.outputs[0].noise_variance(len(errors)) < 1e-4
+
+
+def sources(seed, shared, own):
+    """Three sources and five runs of the target, new points, and the target there."""
+    rng = np.random.default_rng(seed)
+    frequencies, phases = 3 * rng.normal(size=(5, 2, 12)), rng.uniform(0, 7, (5, 1, 12))
+    *xs, points = (rng.random((size, 2)) for size in (25, 25, 25, 5, 200))
+
+    def level(x, a):
+        target, common, *errors = np.cos(x @ frequencies + phases).sum(axis=2) / np.sqrt(6)
+        return target + (shared * common + own * errors[a] if a < 3 else 0)
+
+    return mfbo.Data.from_arrays(xs, [level(x, a) for a, x in enumerate(xs)]), points, level(points, 3)
+
+
+@pytest.mark.parametrize(("shared", "own"), [(0.3, 0.03), (0, 0.3)], ids=["shared", "independent"])
+def test_intervals_hold_whether_or_not_sources_share_their_error(shared, own):
+    held = []
+    for seed in range(12):
+        data, points, truth = sources(seed, shared, own)
+        low, high = mfbo.fit(data, CoKriging(), ordered=False).predict(points).interval(0.95)
+        held.append(np.mean((low <= truth) & (truth <= high)))
+    assert np.mean(held) > 0.8
+
+
+@pytest.mark.parametrize("kernels", ["matern52", "auto"])
+def test_an_average_over_sources_is_restored_and_starts_the_next(kernels):
+    data, points, truth = sources(0, 0, 0.3)
+    emulator = mfbo.fit(data, CoKriging(kernels), ordered=False)
+    state, x = json.loads(json.dumps(emulator.fit.state)), emulator.space.features(points)
+    restored = emulator.model.restore(emulator.training, state)
+    np.testing.assert_allclose(restored.moments(x, 3), emulator.fit.moments(x, 3), atol=1e-8)
+    warm = emulator.model.fit(emulator.training, np.random.default_rng(0), state)
+    assert np.abs(warm.mean(x, 3)[:, 0] - truth).mean() < 0.25
 
 
 def test_each_level_has_its_own_noise():

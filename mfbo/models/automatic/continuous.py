@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from mfbo.arrays import Array
 from mfbo.gp.covariance import LinearCovariance
@@ -20,7 +19,7 @@ from mfbo.gp.priors import Prior
 from mfbo.gp.problem import LinearProblem, noise_prior
 from mfbo.gp.scaling import Scaling
 from mfbo.gp.training import Training
-from mfbo.models.autoregressive import CoKriging
+from mfbo.models.autoregressive import CoKriging, weighted_draws
 from mfbo.models.base import State
 
 
@@ -83,15 +82,8 @@ def fit_continuous(training: Training, rng: np.random.Generator, start: State | 
             [(best.kernel, LinearPosterior(best.problem, best.parameters))], [{best.kernel: best.log_density}]
         )
     laplaces = [Laplace.of(mode.problem, mode.parameters) for mode in modes]
-    weights = special.softmax([laplace.log_evidence for laplace in laplaces])
-    counts = np.diff(np.round(affordable(draws // 2 + 1, len(training)) * weights.cumsum()), prepend=0)
-    return Mixture(
-        [
-            (mode.kernel, LinearPosterior(mode.problem, parameters))
-            for mode, laplace, count in zip(modes, laplaces, counts, strict=True)
-            for parameters in laplace.draws(int(count), rng)
-        ]
-    )
+    drawn = zip(modes, weighted_draws(laplaces, affordable(draws // 2 + 1, len(training)), rng), strict=True)
+    return Mixture([(mode.kernel, LinearPosterior(mode.problem, own)) for mode, each in drawn for own in each])
 
 
 def restore_continuous(training: Training, state: State) -> Mixture:

@@ -183,8 +183,8 @@ def _held_out_error(runs: Training, landmarks: str, rng: np.random.Generator) ->
     """The first feature chooses one kernel for them all."""
     reduction = Reduction(runs, landmarks)
     features, moving = reduction.features, reduction.landmarks.shape[1]
-    kriging = CoKriging("auto", restarts=1).fit_output(features.output(0), rng, None).kriging
-    inverse = kriging.inverse()
+    mode = CoKriging("auto", restarts=1).modes(features.output(0), rng, None)[0]
+    inverse = mode.problem.solve(mode.parameters).inverse()
     held_out = features.y - inverse @ features.y / inverse.diagonal()[:, None]
     count = len(reduction.basis)
     shapes = reduction.offset(count, 0) + held_out[:, moving:] @ reduction.basis.vectors

@@ -9,6 +9,7 @@ from scipy import special
 
 from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities
+from mfbo.gp.exact import LinearPosterior
 from mfbo.gp.fitting import SEARCH_RUNS
 from mfbo.gp.kernels import Latent, Nugget, Stationary
 from mfbo.gp.posterior import Posterior
@@ -47,6 +48,7 @@ class TightPriors(CoKriging):
     """Co-kriging with a firmer prior on lengthscales: a search that takes an input for irrelevant never finds out."""
 
     trust = (2.0,)
+    averages = False
 
     def __init__(self, nugget: bool) -> None:
         super().__init__("auto", restarts=2)
@@ -178,6 +180,7 @@ def _kriging(
             rows = thinned(training.levels, most, rng)
             if options.warp and state:
                 current = model.restore_output(warped(training, skews).rows(rows), state)
+                assert isinstance(current, LinearPosterior)
                 skews = likeliest_skews(training.rows(rows), current)
             state = model.fit_output(warped(training, skews).rows(rows), rng, state).state
             state |= {"skews": skews.tolist(), "runs": len(training)}
