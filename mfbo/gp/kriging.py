@@ -5,6 +5,7 @@ y = H beta + f + noise, with beta ~ N(0, diag(1 / precision)). Rasmussen and Wil
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,8 @@ def blocks(x: Array, runs: int, size: int = BLOCK) -> list[Array]:
     """`x` in pieces that each have about `size` covariances with so many `runs`. There is always one."""
     rows = max(size // max(runs, 1), 256)
     # A few rows left over join the last block: they are not worth a call of their own.
-    return np.split(x, range(rows, len(x) - 32, rows))
+    starts = range(0, max(len(x) - 32, 1), rows)
+    return [x[start:stop] for start, stop in pairwise([*starts, len(x)])]
 
 
 def joined(results: Iterable[Sequence[Array]]) -> Any:
