@@ -1,6 +1,7 @@
 """Read the command line. Each command's module loads only when it is used, so that `status` is quick."""
 
 import argparse
+import atexit
 import gc
 import logging
 import os
@@ -99,8 +100,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
     logging.basicConfig(format="%(message)s")
     if arguments is None and options.command != "run":
-        # A short command is mostly imports, and would spend a tenth of its time looking for garbage among them.
-        gc.set_threshold(50_000)
+        # A short command is mostly imports, and would spend a quarter of its time looking for garbage among them,
+        # both as it works and as it exits.
+        gc.set_threshold(1_000_000)
+        atexit.register(gc.freeze)
     try:
         return getattr(import_module(f"mfbo.cli.{options.module}"), options.command)(options) or 0
     except BrokenPipeError:
