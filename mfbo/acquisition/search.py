@@ -17,14 +17,23 @@ Score = Callable[[Array], Array]
 #: A larger pool is sampled, at random and near the anchors.
 MOST_MEMBERS = 8192
 STEP = 1e-5
+#: A climb is judged by what this many evaluations have gained.
+PATIENCE = 3
 
 
 def explore(
-    score: Score, region: Region, anchors: Array, rng: np.random.Generator, effort: float = 1.0, scale: float = 1.0
+    score: Score,
+    region: Region,
+    anchors: Array,
+    rng: np.random.Generator,
+    effort: float = 1.0,
+    scale: float = 1.0,
+    slight: float = 0.0,
 ) -> tuple[Array, Array]:
     """Every candidate tried, (n, dim), and its scores. `anchors` are values worth looking near.
 
-    `scale` is the share of the inputs' ranges over which the score varies.
+    `scale` is the share of the inputs' ranges over which the score varies. The climb ends once its last few
+    evaluations have gained less than `slight`.
     """
     space = region.space
     if region.members is not None:
@@ -45,7 +54,8 @@ def explore(
     if climbable:
         rows, columns = _leaders(scores, 1)
         if len(rows):
-            climbed, own = _climb(score, region, values[rows], columns, int(effort * (8 + space.dim / 2)), scale)
+            evaluations = int(effort * (8 + space.dim / 2))
+            climbed, own = _climb(score, region, values[rows], columns, evaluations, scale, slight)
             values, scores = np.vstack([values, climbed]), np.vstack([scores, own])
     return values, scores
 
@@ -96,13 +106,13 @@ def _near(region: Region, centres: Array, count: int, radii: tuple[float, float]
 
 
 def _climb(
-    score: Score, region: Region, starts: Array, columns: Array, evaluations: int, scale: float
+    score: Score, region: Region, starts: Array, columns: Array, evaluations: int, scale: float, slight: float
 ) -> tuple[Array, Array]:
     """Climb from each start at its own level, sharing each call of the score. Returns the ends and their scores."""
     space, smooth = region.space, np.flatnonzero(region.smooth)
     unit, stencil = space.to_unit(starts), np.arange(len(smooth) + 1)
     best, reached = np.full(len(starts), -np.inf), unit.copy()
-    found = best[:, None]
+    found, heights = best[:, None], []
     # L-BFGS's first step has length 1, which in these units is a twentieth of the range.
     stretch = 20.0 / scale
 
@@ -117,9 +127,14 @@ def _climb(
         better = own[:, 0] > best
         best[better], reached[better] = own[better, 0], unit[better]
         found = np.where(better[:, None], scores[:, 0], found)
+        heights.append(best[best > -np.inf].sum())
         if (unusable := ~np.isfinite(own).all(axis=1)).any():
             own[unusable] = np.nan_to_num(best[unusable, None], neginf=0) - 10
         return -own[:, 0].sum(), ((own[:, :1] - own[:, 1:]) / steps / stretch).ravel()
+
+    def end_if_flat(_: Array) -> None:
+        if len(heights) > PATIENCE and heights[-1] - heights[-1 - PATIENCE] < slight:
+            raise StopIteration
 
     optimize.minimize(
         objective,
@@ -127,6 +142,7 @@ def _climb(
         jac=True,
         method="L-BFGS-B",
         bounds=optimize.Bounds(0, stretch),
+        callback=end_if_flat,
         options={"maxfun": evaluations, "maxls": 6, "ftol": 1e-7},
     )
     return space.from_unit(reached), found
