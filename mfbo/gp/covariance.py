@@ -48,9 +48,12 @@ class LinearCovariance:
         left, right = self.weights(parameters, levels), self.weights(parameters, other_levels)
         for q, (rows, columns) in enumerate(zip(self.spans(levels), self.spans(other_levels), strict=True)):
             if rows.stop and columns.stop:
-                block = self.latents[q].matrix(parameters[self.slices[q]], x[rows], other_x[columns])
-                block = block * right[columns, q]
-                total[rows, columns] += np.multiply(block, left[rows, q, None], out=block)
+                # A few rows at a time, since large temporaries are paged in afresh.
+                step = max(BLOCK // (columns.stop - columns.start), 256)
+                for own in (slice(start, min(start + step, rows.stop)) for start in range(rows.start, rows.stop, step)):
+                    block = self.latents[q].matrix(parameters[self.slices[q]], x[own], other_x[columns])
+                    block = block * right[columns, q]
+                    total[own, columns] += np.multiply(block, left[own, q, None], out=block)
         return total
 
     def times(self, parameters: Array, x: Array, levels: Array, other_x: Array, level: float, vector: Array) -> Array:

@@ -118,7 +118,7 @@ def most_probable(
     evaluations: int = 200,
     tolerance: float = 1e-3,
 ) -> tuple[Array, float]:
-    """The best posterior mode that L-BFGS finds from `starts`, and its log density.
+    """The best posterior mode that L-BFGS finds from the distinct `starts`, and its log density.
 
     Each search ends after `evaluations`, or once a step gains less than about `tolerance` in log density.
     """
@@ -141,10 +141,10 @@ def most_probable(
         return (anchor - likelihood - density) / steepness[0], -uphill / steepness[0]
 
     options = {"maxfun": evaluations, "ftol": tolerance / anchor, "gtol": tolerance / anchor, "maxcor": 20}
-    for start in starts:
+    for start in {own.tobytes(): own for own in map(prior.clip, starts)}.values():
         optimize.minimize(
             objective,
-            prior.clip(start),
+            start,
             args=([],),
             jac=True,
             method="L-BFGS-B",

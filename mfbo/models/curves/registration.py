@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
-from scipy import ndimage, signal
+from scipy import ndimage
 
 from mfbo.arrays import Array
 
@@ -27,6 +27,8 @@ def front(curves: Array) -> Array:
 
 def peaks(curves: Array, sign: int = 1) -> Array:
     """(n, k): as many of the most prominent peaks as every curve has, each at the centre of its upper half."""
+    from scipy import signal  # It is slow to load, and every default fit imports this module.
+
     found = [signal.find_peaks(sign * own, prominence=PROMINENCE * np.ptp(own), width=0)[1] for own in curves]
     count = min(MOST_PEAKS, *(len(own["prominences"]) for own in found))
     centres = [(own["left_ips"] + own["right_ips"])[np.argsort(-own["prominences"])[:count]] / 2 for own in found]
