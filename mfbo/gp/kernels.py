@@ -49,17 +49,18 @@ def correlation(shape: str, squared: Array, with_slope: bool = False) -> tuple[A
         squared *= -0.5
         values = np.exp(squared, out=squared)
         return values, values
-    exponent = np.sqrt(squared)
-    exponent *= -(5**0.5) if shape == "matern52" else -(3**0.5)
-    linear = 1 - exponent
-    decay = np.exp(exponent, out=exponent)
+    squared *= 5 if shape == "matern52" else 3
+    radius = np.sqrt(squared)
+    decay = np.negative(radius)
+    np.exp(decay, out=decay)
+    radius += 1
+    radius *= decay
     if shape == "matern32":
-        linear *= decay
-        return linear, 3 * decay if with_slope else None
-    squared *= 5 / 3
-    squared += linear
+        return radius, 3 * decay if with_slope else None
     squared *= decay
-    return squared, 5 / 3 * linear * decay if with_slope else None
+    squared *= 1 / 3
+    squared += radius
+    return squared, 5 / 3 * radius if with_slope else None
 
 
 class Stationary:
