@@ -16,7 +16,7 @@ from mfbo.gp.fitting import SEARCH_RUNS
 from mfbo.gp.limits import check_dense
 from mfbo.gp.posterior import Posterior
 from mfbo.gp.scaling import Scaling
-from mfbo.gp.training import Training, thinned
+from mfbo.gp.training import Training
 from mfbo.gp.wrapped import Extrapolating, Unwarped
 from mfbo.models import routing
 from mfbo.models.automatic.average import VERY_STRONG, ModelAverage, in_units
@@ -28,6 +28,7 @@ from mfbo.models.base import Fit, ScalarModel, State
 from mfbo.models.chain.forms import Form
 from mfbo.models.chain.link import LevelRuns
 from mfbo.models.sparse import SparseCoKriging
+from mfbo.models.sparse.crowding import Crowding
 
 #: A level below the target looks for parents among this many of the levels just under it.
 NEAR = 3
@@ -130,7 +131,7 @@ class Automatic(ScalarModel):
 
     def _likeliest_knees(self, training: Training, rng: np.random.Generator) -> Knees:
         """By the evidence of some of the runs, under a few of the forms."""
-        some = training.rows(thinned(training.levels, SEARCH_RUNS // 2, rng))
+        some = Crowding(training).runs(SEARCH_RUNS // 2, rng)
         shortlists = {
             level: {f"quadratic matern52 {level - 1}", f"nonlinear rbf {level - 1}"}
             for level in range(training.fidelities.count)

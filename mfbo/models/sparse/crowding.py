@@ -21,6 +21,8 @@ class Crowding:
 
     def __init__(self, training: Training) -> None:
         self.training, self.cells = training, np.zeros(len(training), int)
+        #: Whether the crowd is known to be noisy.
+        self.noisy = False
         levels, counts = np.unique(training.levels, return_counts=True)
         full = levels[counts >= FEWEST_RUNS]
         #: A mask of each level that could be crowded. A continuous fidelity's scattered settings count as one.
@@ -44,10 +46,10 @@ class Crowding:
         return chosen
 
     def runs(self, most: int, rng: np.random.Generator) -> Training:
-        """A `sample` for a likelihood, which the closest runs would rule, so a crowd gives few of them."""
+        """A `sample` for a likelihood. Without noise the closest runs would rule it, so a crowd gives few of them."""
         kept = np.ones(len(self.cells), bool)
         for part in self.parts:
-            if (cells := self.cells[part]).any():
+            if (cells := self.cells[part]).any() and not self.noisy:
                 kept[part] = _first_of_each(cells, _usual_most(cells), rng.permutation(len(cells)))
         return self.training.rows(self.sample(np.flatnonzero(kept), most, rng))
 

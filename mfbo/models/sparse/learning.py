@@ -12,6 +12,7 @@ import numpy as np
 from mfbo.arrays import Array
 from mfbo.gp.fitting import POLISH, QUICK, SEARCH_RUNS, most_probable
 from mfbo.gp.problem import LinearProblem
+from mfbo.gp.scaling import NOISELESS
 from mfbo.gp.training import thinned
 from mfbo.models.sparse.bound import Bound, NaturalParameters
 from mfbo.models.sparse.inducing import JITTER, InducingPoints
@@ -38,6 +39,14 @@ class SmoothProblem(LinearProblem):
         if attempt:
             start[len(self.covariance.prior) :] = np.log(0.1)
         return start
+
+
+def is_noisier(crowd: LinearProblem, parameters: Array) -> bool:
+    """Whether the runs of `crowd` show clearly more noise than `parameters` have. Scattered runs can hide it."""
+    noise = np.arange(len(parameters)) >= len(crowd.covariance.prior)
+    start, prior = np.where(noise, np.log(0.1), parameters), crowd.prior.held(~noise, parameters)
+    found = most_probable(crowd.log_likelihood, prior, [start], *QUICK)[0]
+    return bool((found > np.maximum(parameters + 1, np.log(NOISELESS)))[noise].any())
 
 
 def with_nugget(problem: LinearProblem, rows: Array, inducing: InducingPoints, parameters: Array) -> Bound:

@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 from mfbo import checks
 from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities
-from mfbo.gp.fitting import find_modes
+from mfbo.gp.fitting import Mode, find_modes
 from mfbo.gp.limits import check_dense
 from mfbo.gp.posterior import Posterior
 from mfbo.gp.problem import LinearProblem
@@ -123,10 +123,8 @@ class SparseCoKriging(ScalarModel):
             return SparsePosterior(
                 summarised, learning.given_summary(summarised, np.array(start["sparse"]), 1, rng), start["origin"]
             )
-        if crowding := Crowding(training):
-            spread = crowding.runs(SPREAD_RUNS, rng)
-            problems = self._problems(spread, Scaling.of(spread))
-        mode = find_modes(problems, rng, restarts=2)[0]
+        crowding = Crowding(training)
+        mode = self._crowded_mode(crowding, rng) if crowding else find_modes(problems, rng, restarts=2)[0]
         problem = replace(mode.problem, training=training)
         parameters = self._refined(problem, crowding, rows, mode.parameters, rng)
         if crowding:
@@ -156,6 +154,16 @@ class SparseCoKriging(ScalarModel):
         posterior = SparsePosterior(summarised, learning.given_summary(summarised, parameters, 3, rng), origin)
         logger.info(_note(posterior))
         return posterior
+
+    def _crowded_mode(self, crowding: Crowding, rng: np.random.Generator) -> Mode[LinearProblem]:
+        """Of runs that cover the space; and of more of the crowd if it is `noisy`, which this finds out."""
+        spread = crowding.runs(SPREAD_RUNS, rng)
+        scaling, crowding.noisy = Scaling.of(spread), bool((spread.noise_std > 0).any())
+        dense = crowding.training.rows(crowding.sample(np.arange(len(crowding.training)), SPREAD_RUNS, rng))
+        if not crowding.noisy:
+            mode = find_modes(self._problems(spread, scaling), rng, restarts=2)[0]
+            crowding.noisy = learning.is_noisier(replace(mode.problem, training=dense), mode.parameters)
+        return find_modes(self._problems(dense, scaling), rng, restarts=2)[0] if crowding.noisy else mode
 
     def _refined(
         self, problem: LinearProblem, crowding: Crowding, rows: Array, first: Array, rng: np.random.Generator
@@ -212,6 +220,9 @@ def _learner(crowding: Crowding, inducing: InducingPoints, rng: np.random.Genera
             return None
         trials = others[thinned(cells[others], neighbours.TRIALS, rng)]
         detail = learn_detail(residuals, stretch, level in noisy, trials)
+        # Detail that is much smaller than the noise shows only where runs are dense, and only among thousands.
+        if detail is None and neighbours.are_correlated(residuals, stretch, rng):
+            detail = learn_detail(residuals, stretch, True, rng.permutation(others)[: neighbours.TRIALS], sure=True)
         return detail and replace(detail, crowded=True)
 
     return learn

@@ -21,9 +21,13 @@ TRIAL_NEIGHBOURS = 40
 #: Lengthscales to try, in distances to a typical point's farthest neighbour.
 REACHES = (0.3, 0.6, 1.2, 2.5, 5.0, 10.0)
 #: Noise variances to try, as shares of the detail's.
-NOISE_RATIOS = (1e-10, 1e-7, 1e-5, 1e-4, 1e-3, 0.01, 0.1, 0.5, 2.0, 8.0)
+NOISE_RATIOS = (1e-10, 1e-7, 1e-5, 1e-4, 1e-3, 0.01, 0.1, 0.5, 2.0, 8.0, 32.0)
 #: The log prior odds against there being any detail, and against any noise.
 LOG_ODDS = 3.0
+#: So many runs are compared with their neighbours, to find detail that noise hides from the `TRIALS`.
+COMPARED_RUNS = 4096
+#: At this many times the runs' usual spacing from any of them, their finest detail is unknown again.
+BEYOND = 8.0
 
 
 @dataclass(frozen=True)
@@ -95,10 +99,10 @@ class LocalKriging:
         return np.reshape([known[key] for key in keys], (-1, 3)).T
 
     def remoteness(self, x: Array, inducing_x: Array) -> Array:
-        """(n,): the distance to the nearest run, as a share of that to the nearest inducing point."""
+        """(2, n): the distance to the nearest run, as a share of that to the nearest inducing point and of `BEYOND`."""
         scaled = x * self.detail.stretch
-        to_inducing = KDTree(inducing_x * self.detail.stretch).query(scaled)[0]
-        return np.minimum(self.tree.query(scaled)[0] / (to_inducing + 1e-30), 1.0)
+        to_inducing, to_run = KDTree(inducing_x * self.detail.stretch).query(scaled)[0], self.tree.query(scaled)[0]
+        return np.minimum([to_run / (to_inducing + 1e-30), to_run / (BEYOND * self.detail.spacing)], 1.0)
 
     def error_correlation(self, x: Array, other_x: Array) -> Array:
         """A kriging error passes through zero at each run, so it is correlated about as far as the runs lie apart."""
@@ -136,10 +140,20 @@ def _log_density(errors: Array, shares: Array) -> float:
     return float(-np.log(np.sqrt(shares) * np.mean(np.abs(errors) / np.sqrt(shares)) + 1e-30).sum())
 
 
-def learn_detail(residuals: Residuals, stretch: Array, noisy: bool, rows: Array) -> Detail | None:
+def are_correlated(residuals: Residuals, stretch: Array, rng: np.random.Generator) -> bool:
+    """Whether residuals follow the mean of their neighbours', by three standard errors."""
+    scaled, rows = residuals.x * stretch, rng.permutation(len(residuals.x))[:COMPARED_RUNS]
+    near = KDTree(scaled).query(scaled[rows], min(TRIAL_NEIGHBOURS, len(scaled)))[1]
+    products = residuals.values[rows] * np.mean(residuals.values[near], axis=1, where=near != rows[:, None])
+    # Most pairs are counted from both ends.
+    return bool(products.mean() > 3 * products.std() * np.sqrt(2 / len(rows)))
+
+
+def learn_detail(residuals: Residuals, stretch: Array, noisy: bool, rows: Array, sure: bool = False) -> Detail | None:
     """The settings that best predict the runs `rows` from their neighbours, or None if the residuals are only noise.
 
-    `stretch` is the inverse lengthscales of the whole function, which its detail need not share.
+    `stretch` is the inverse lengthscales of the whole function, which its detail need not share. With `sure`, there is
+    known to be some.
     """
     ratios = NOISE_RATIOS if noisy else NOISE_RATIOS[:1]
     powers = (0.5, 1.0, 0.0)
@@ -160,4 +174,4 @@ def learn_detail(residuals: Residuals, stretch: Array, noisy: bool, rows: Array)
         reach = REACHES[np.argmax([scored(trial, other, ratio)[0] for other in REACHES])]
     score, detail = LeftOutRuns(trial.local, rows, MOST_NEIGHBOURS).scored(scored(trial, reach, ratio)[1])
     only_noise = _log_density(residuals.values[rows], trial.local.noise[rows])
-    return detail if not noisy or score > only_noise + LOG_ODDS else None
+    return detail if sure or not noisy or score > only_noise + LOG_ODDS else None

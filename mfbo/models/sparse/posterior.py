@@ -71,6 +71,8 @@ class SummarisedLevels:
     ) -> None:
         self.bound, self.rows, self.problem, self.shares = bound, rows, bound.problem, shares or {}
         self.details: dict[float, LocalKriging] = {}
+        #: By level, the variance that the bound takes for noise and that near neighbours show to be detail.
+        self._roughness: dict[float, float] = {}
         training = self.problem.training
         sampled = np.ones(len(rows), bool)
         for level, share in self.shares.items():
@@ -90,6 +92,7 @@ class SummarisedLevels:
             )
             if (detail := learn(level, residuals, self._stretch(level))) is not None:
                 self.details[level] = LocalKriging(residuals, detail)
+                self._roughness[level] = bound.noise(own)[0].mean() - detail.noise_ratio * detail.variance
 
     def sample_serves(self, level: float) -> bool:
         """Not if the rest is noise, which all the runs would average, nor if it missed a thinly covered region."""
@@ -144,13 +147,20 @@ class SummarisedLevels:
         unsettled = list(range(len(views)))
         for position, (level, local) in enumerate(self.details.items()):
             (shift, variance, share), own = local.predict(x), views[known[level]]
-            # Neighbours cannot see past their noise, nor tell anything from afar.
-            kept = np.sqrt(local.noisy + (1 - local.noisy) * share**2)
-            # Nor do they add anything where they are the inducing points themselves.
+            # Neighbours tell nothing from afar.
+            kept = share
+            error_variance = local.detail.calibration * variance * share
             if local.detail.crowded:
-                kept = np.maximum(kept, local.remoteness(x, self.bound.inducing.x) ** 2)
+                remote, beyond = local.remoteness(x, self.bound.inducing.x)
+                # Nor do they add anything where they are the inducing points themselves.
+                kept = np.maximum(kept, remote**2)
+                # Runs left out of a crowd test only interpolation, which says nothing of its edges.
+                error_variance = np.maximum(error_variance, beyond**4 * self._roughness[level])
             change = ErrorTerms(*((kept - 1) * part for part in own.error))
-            change.local[position] = np.sqrt(local.detail.calibration * variance * share)
+            # Nor can they see past their noise, which q(v) has averaged already.
+            unseen = np.sqrt(local.noisy + (1 - local.noisy) * share**2)
+            change.left[:] = (np.maximum(kept, unseen) - 1) * own.error.left
+            change.local[position] = np.sqrt(error_variance)
             unexplained = np.maximum(self._unexplained(own, own, kernel), 1e-14)
             for k in unsettled:
                 view = views[k]

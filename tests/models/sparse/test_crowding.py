@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import mfbo
+from benchmarks.large import hartmann
 from mfbo.models import SparseCoKriging
 from mfbo.models.sparse.crowding import Crowding, cells_if_crowded, earliest_near
 
@@ -42,6 +43,50 @@ def test_a_few_runs_outside_a_crowd_set_the_intervals_there():
     x, points = crowded("chain", rng, scattered=25), rng.random((400, 3))
     prediction = mfbo.fit(mfbo.Data.from_arrays([x], [waves(x)])).predict(points)
     assert np.mean(np.abs(prediction.mean - waves(points)) < 1.96 * prediction.std) > 0.85
+
+
+def held(emulator, points, truth):
+    low, high = emulator.predict(points).interval(0.95)
+    return np.mean((low <= truth) & (truth <= high))
+
+
+def rippled(x):
+    return waves(x) + 0.008 * np.sin(150 * x[:, 0] + 90 * x[:, 1])
+
+
+def test_noise_that_only_the_crowd_shows_is_found():
+    rng = np.random.default_rng(0)
+    x = np.vstack([0.5 + 0.001 * rng.normal(size=(6000, 6)).cumsum(axis=0), rng.random((200, 6))])
+    emulator = mfbo.fit(mfbo.Data.from_arrays([x], [hartmann(x) + 0.02 * rng.normal(size=len(x))]))
+    points = rng.random((400, 6))
+    assert emulator.fit.outputs[0].noise_variance(0) == pytest.approx(0.02**2, rel=0.4)
+    assert np.std(emulator.predict(points).mean - hartmann(points)) < np.std(hartmann(points))
+
+
+def test_a_crowd_does_not_choose_the_output_scale_for_the_rest():
+    rng = np.random.default_rng(0)
+    steps, centre = rng.normal(size=(6300, 6)), rng.uniform(0.3, 0.7, 6)
+    x = rng.permutation(centre + 0.1 * steps * np.exp(-6 * rng.random((len(steps), 1))))[:6000]
+    x, points = np.vstack([x, rng.random((200, 6))]), rng.random((400, 6))
+    emulator = mfbo.fit(mfbo.Data.from_arrays([x], [hartmann(x)]))
+    assert np.std(emulator.predict(points).mean - hartmann(points)) < 0.7 * np.std(hartmann(points))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_intervals_in_a_noisy_crowd_allow_for_detail_below_the_noise(seed):
+    rng = np.random.default_rng(seed)
+    x, points = np.vstack([rng.normal(0.5, 0.04, (6000, 2)), rng.random((200, 2))]), rng.normal(0.5, 0.04, (400, 2))
+    y = rippled(x[:, [0, 1, 1]]) + 0.02 * rng.normal(size=len(x))
+    emulator = mfbo.fit(mfbo.Data.from_arrays([x], [y], noise_std=[0.02]))
+    assert held(emulator, points, rippled(points[:, [0, 1, 1]])) > 0.8
+
+
+def test_intervals_at_the_edge_of_a_crowd_allow_for_its_detail():
+    rng = np.random.default_rng(0)
+    x = np.vstack([0.5 + 0.001 * rng.normal(size=(6000, 2)).cumsum(axis=0), rng.random((200, 2))])
+    points = x[:6000:10] + 0.04 * rng.normal(size=(600, 2))
+    emulator = mfbo.fit(mfbo.Data.from_arrays([x], [rippled(x[:, [0, 1, 1]])]))
+    assert held(emulator, points, rippled(points[:, [0, 1, 1]])) > 0.9
 
 
 def test_a_fit_to_crowded_runs_is_restored_and_starts_the_next():
