@@ -14,7 +14,7 @@ DEGREES = np.arange(1, 7)
 #: These give each Chebyshev polynomial a mean square of one over its range.
 NORMS = (1 - (2 * DEGREES**2) / (4 * DEGREES**2 - 1)) ** -0.5
 #: Each row is one term's power series in 2 x - 1, and each column of the second is that of a derivative by x.
-COEFFICIENTS = np.array([np.pad(cheb2poly([0] * d + [NORMS[d - 1]]), (0, len(DEGREES) - d)) for d in DEGREES])
+COEFFICIENTS = NORMS[:, None] * [np.append(cheb2poly([0] * d + [1]), [0] * (len(DEGREES) - d)) for d in DEGREES]
 DERIVATIVES = 2 * (COEFFICIENTS[:, 1:] * DEGREES).T
 #: The latest `terms`: one prediction asks several times for the same runs and the same candidates.
 _LATEST: deque[tuple[tuple, Array]] = deque(maxlen=16)
