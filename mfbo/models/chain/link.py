@@ -25,6 +25,7 @@ from mfbo.gp.training import Training
 from mfbo.models.chain.displacement import InputMap
 from mfbo.models.chain.forms import NUGGET, RIDGE, Form
 from mfbo.models.chain.kernels import Ancestor, Terms
+from mfbo.models.sparse.crowding import Crowding
 
 #: Slopes are central differences over this distance, in the parents' standard deviations.
 STEP = 0.05
@@ -86,7 +87,9 @@ class LevelRuns:
     def subset(self, most: int, rng: np.random.Generator) -> "LevelRuns":
         """The same each time, so that forms are compared on the same runs, and the parents predict there once."""
         if len(self) > most and most not in self._subsets:
-            training = self.training.rows(rng.choice(len(self), most, replace=False))
+            crowding, rows = Crowding(self.training), np.arange(len(self))
+            chosen = crowding.sample(rows, most, rng) if crowding else rng.choice(rows, most, replace=False)
+            training = self.training.rows(chosen)
             self._subsets[most] = replace(self, sites=Sites(training.x), training=training, _subsets={})
         return self._subsets.get(most, self)
 

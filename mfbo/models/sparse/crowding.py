@@ -10,8 +10,8 @@ from scipy.spatial import KDTree
 from mfbo.arrays import Array
 from mfbo.gp.training import Training, thinned
 
-#: A level is divided into this many cells, if it has enough runs to fill them.
-CELLS, FEWEST_RUNS = 128, 512
+#: A level of at least so many runs is divided into cells: at most this many, and few enough for some to be thin.
+FEWEST_RUNS, CELLS, RUNS_PER_CELL = 512, 128, 24
 #: Runs are crowded if a tenth of the cells each hold less than this share of the average. Even runs give 0.3 or more.
 THIN = 0.1
 
@@ -70,7 +70,7 @@ def cells_if_crowded(x: Array) -> Array:
     centred = np.ascontiguousarray((x - x.mean(axis=0)).T, np.float32)
     halves = (centred**2).sum(axis=0) / 2
     nearest, centre = np.full(len(x), np.inf, np.float32), halves.argmax()
-    for cell in range(CELLS):
+    for cell in range(min(CELLS, len(x) // RUNS_PER_CELL)):
         half_squares = halves + halves[centre] - centred[:, centre] @ centred
         cells[half_squares < nearest] = cell
         centre = np.minimum(nearest, half_squares, out=nearest).argmax()

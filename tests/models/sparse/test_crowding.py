@@ -5,7 +5,9 @@ import pytest
 
 import mfbo
 from benchmarks.large import hartmann
+from mfbo.gp.scaling import Scaling
 from mfbo.models import SparseCoKriging
+from mfbo.models.chain.link import LevelRuns
 from mfbo.models.sparse.crowding import Crowding, cells_if_crowded, earliest_near
 
 
@@ -103,11 +105,19 @@ def test_a_fit_to_crowded_runs_is_restored_and_starts_the_next():
 
 
 @pytest.mark.parametrize("width", [1, 3, 6, 30])
-def test_a_crowd_is_told_from_even_runs(width):
-    x = np.random.default_rng(0).random((5000, width))
+@pytest.mark.parametrize(("count", "scattered"), [(5000, 150), (600, 40)])
+def test_a_crowd_is_told_from_even_runs(width, count, scattered):
+    x = np.random.default_rng(0).random((count, width))
     assert not cells_if_crowded(x).any()
-    x[150:] = 0.5 + 0.02 * (x[150:] - 0.5)
+    x[scattered:] = 0.5 + 0.02 * (x[scattered:] - 0.5)
     assert cells_if_crowded(x).any()
+
+
+def test_an_exact_level_learns_from_the_runs_outside_its_crowd(runs):
+    training = runs((900,))
+    training.x[60:] *= 0.05
+    some = LevelRuns.of(training, Scaling.of(training), 0).subset(250, np.random.default_rng(0))
+    assert len(some) == 250 and np.isin(training.x[:60, 0], some.training.x[:, 0]).sum() > 55
 
 
 def test_a_sample_covers_the_space_and_keeps_the_few_runs_of_the_target(runs):
