@@ -37,6 +37,8 @@ class PenalisedGains(GreedyBatch):
     def __init__(self, outputs: Sequence[Posterior], x: Array, level: float, scores: Array) -> None:
         super().__init__(outputs, x, np.full(len(x), level), x, level)
         self._scores, self._before = scores, self.reference_variances + TINY
+        # The candidates are their own reference points.
+        self._among[level] = self._cross.copy()
 
     def log_gains(self) -> Array:
         return self._scores + np.log((self.reference_variances / self._before).mean(axis=0) + TINY)
