@@ -132,7 +132,7 @@ class SparseCoKriging(ScalarModel):
             few = replace(problem, training=training.rows(some))
             parameters = learning.cross_validated(few, parameters, crowding.is_thin(some))
         bound = _bound(problem, crowding, rows, parameters, self.inducing, rng)
-        learn = _learner(crowding, bound.inducing, rng)
+        learn = _learner(crowding, bound, rng)
         if learning.is_tight(bound, rows, parameters):
             q = bound.best_q(rows)
             # In a crowd, what the inducing points miss is shared by many runs, and would pass for a larger variance.
@@ -206,24 +206,29 @@ def _bound(
     return learning.with_nugget(problem, some, inducing, parameters)
 
 
-def _learner(crowding: Crowding, inducing: InducingPoints, rng: np.random.Generator) -> Learner:
+def _learner(crowding: Crowding, bound: Bound, rng: np.random.Generator) -> Learner:
     training = crowding.training
     noisy = set(training.levels[training.noise_std[:, 0] != 0].tolist())
 
     def learn(level: float, residuals: Residuals, stretch: Array) -> Detail | None:
-        cells = crowding.cells[training.levels == level]
-        if not cells.any():
-            return learn_detail(residuals, stretch, level in noisy, rng.permutation(len(cells))[: neighbours.TRIALS])
-        # An inducing point has been fitted, so leaving it out tests nothing.
-        others = np.flatnonzero(np.isinf(KDTree(inducing.x).query(residuals.x, distance_upper_bound=1e-12)[0]))
-        if not len(others):
-            return None
-        trials = others[thinned(cells[others], neighbours.TRIALS, rng)]
-        detail = learn_detail(residuals, stretch, level in noisy, trials)
+        own = np.flatnonzero(training.levels == level)
+        cells, others = crowding.cells[own], np.arange(len(own))
+        if crowded := bool(cells.any()):
+            # An inducing point has been fitted, so leaving it out tests nothing.
+            others = others[np.isinf(KDTree(bound.inducing.x).query(residuals.x, distance_upper_bound=1e-12)[0])]
+            if not len(others):
+                return None
+        trials = (
+            thinned(cells[others], neighbours.TRIALS, rng)
+            if crowded
+            else rng.permutation(len(own))[: neighbours.TRIALS]
+        )
+        detail = learn_detail(residuals, stretch, level in noisy, others[trials])
         # Detail that is much smaller than the noise shows only where runs are dense, and only among thousands.
-        if detail is None and neighbours.are_correlated(residuals, stretch, rng):
+        if detail is None and crowded and neighbours.are_correlated(residuals, stretch, rng):
             detail = learn_detail(residuals, stretch, True, rng.permutation(others)[: neighbours.TRIALS], sure=True)
-        return detail and replace(detail, crowded=True)
+        detail = detail or neighbours.scatter(residuals, stretch, bound.noise(own)[0], others[trials])
+        return detail and replace(detail, crowded=crowded)
 
     return learn
 

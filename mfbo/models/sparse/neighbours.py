@@ -149,6 +149,17 @@ def are_correlated(residuals: Residuals, stretch: Array, rng: np.random.Generato
     return bool(products.mean() > 3 * products.std() * np.sqrt(2 / len(rows)))
 
 
+def scatter(residuals: Residuals, stretch: Array, expected: Array, rows: Array) -> Detail | None:
+    """Detail too fine for any neighbour to tell, if the noise is known and residuals exceed `expected` variances."""
+    squares, known = residuals.values**2, residuals.known_noise
+    scores = squares / expected
+    if not known.all() or scores.mean() < 1 + 3 * scores.std() / np.sqrt(len(scores)):
+        return None
+    detail = Detail(stretch.tolist(), noise_ratio=float(1 / (np.mean(squares / known) - 1)))
+    trial = LeftOutRuns(LocalKriging(residuals, detail), rows, MOST_NEIGHBOURS)
+    return trial.scored(replace(detail, lengthscale=trial.spacing / 10))[1]
+
+
 def learn_detail(residuals: Residuals, stretch: Array, noisy: bool, rows: Array, sure: bool = False) -> Detail | None:
     """The settings that best predict the runs `rows` from their neighbours, or None if the residuals are only noise.
 
