@@ -7,18 +7,20 @@ from scipy import special, stats
 from scipy.stats import qmc
 
 import mfbo
-from mfbo.fidelities import as_fidelities
+from mfbo.fidelities import Fidelities, as_fidelities
 from mfbo.gp.fitting import most_probable
 from mfbo.gp.kernels import OnColumns, Stationary
 from mfbo.gp.laplace import Laplace
 from mfbo.gp.mixture import Marginals
 from mfbo.gp.priors import Prior
 from mfbo.gp.scaling import Scaling
+from mfbo.gp.training import Training
 from mfbo.gp.warp import Warp
 from mfbo.models import Automatic
 from mfbo.models.automatic.continuous import ContinuousKriging
 from mfbo.models.automatic.decades import Knees
 from mfbo.models.chain.kernels import Modulated
+from mfbo.space import as_space
 
 NEW = np.random.default_rng(0).random((100, 2))
 
@@ -264,3 +266,14 @@ def test_the_model_of_a_continuous_fidelity_has_the_right_gradient(training_of, 
     parameters = np.append(problem.prior.draw(rng)[:-2], [-2.0, -0.5])
     gradient = problem.log_likelihood(parameters)[1]
     np.testing.assert_allclose(gradient, differences(problem.log_likelihood, parameters), atol=1e-5)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_declared_noise_does_not_bias_a_logarithm(sign):
+    y = sign * (1 + 0.1 * np.random.default_rng(0).normal(size=(40000, 1)))
+    x, noise_std = np.zeros(y.shape), np.full(y.shape, 0.1)
+    training = Training(x, np.zeros(len(y)), y, noise_std, Fidelities((0,)), as_space([(0, 1)]))
+    knees = Knees([sign * 5.0])
+    runs, _ = knees.apply(training)
+    mean = np.average(runs.y, weights=runs.noise_std**-2)
+    assert knees.warps[0].inverse(mean) == pytest.approx(sign, abs=0.003)

@@ -65,7 +65,12 @@ class Knees:
         y, slopes, groups = training.y.copy(), np.ones(training.y.shape), training.groups()
         for rows, warp in zip(groups, self.warps, strict=True):
             y[rows], slopes[rows] = warp.forward(y[rows]), warp.slope(y[rows])
-        runs = replace(training, y=y, noise_std=training.noise_std * slopes)
+        # Below a knee, a run that noise has raised also seems more precise. That bias, 1.5 (noise / y)² in the
+        # logarithm, is taken off, since many runs would not average it away.
+        noise_std = training.noise_std * slopes
+        relative = np.divide(training.noise_std, training.y, out=np.zeros(y.shape), where=slopes > 1)
+        y -= np.nan_to_num(noise_std * np.clip(1.5 * relative, -1, 1))
+        runs = replace(training, y=y, noise_std=noise_std)
         scales = Scaling.of(runs).pooled(runs).scales
         logs = [np.log(slopes[rows] / scale) for rows, scale in zip(groups, scales, strict=True)]
         # Each level's flat prior on its mean uses up one run.
