@@ -14,8 +14,8 @@ Problems
 `standard` holds seven common problems. `development` and `held-out` add twelve, with 1 to 20 inputs and cost ratios of
 2 to 1,000: numerical solvers, non-linear links between levels, and levels that mislead in part of the space. The four
 in `held-out` are for reporting only. `real` holds six design problems on third-party solvers, with 3 to 8 inputs and
-cost ratios of 10 to 1,000, and `real-held-out` three more, for reporting only. Each seed mirrors a different choice of
-axes.
+cost ratios of 10 to 1,000, and `real-held-out` three more, for reporting only. `omissions` holds nine random
+problems whose cheap level omits a way to fail. Each seed mirrors a different choice of axes.
 
 Score
 -----
