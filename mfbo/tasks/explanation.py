@@ -19,6 +19,8 @@ PURPOSES = {
     "x0": "This is x0, which is run so that the answer is never worse and can be compared with it",
     "restart": "The best region so far has little left to give, so this point looks for another",
     "refine": "This point refines the best one so far, by a model of its neighbourhood alone",
+    "pair": "This repeats a target run's point, to see whether the cheap level holds there",
+    "probe": "The cheap level is too hopeful here, so this point tries the target where nothing else would tell",
     "confirm": "This run checks what the model expects, before the answer rests on it",
     "check": "This run tests the emulator where the posterior lies",
     "compare": "This repeats a more expensive level's point, to see how the levels differ there",

@@ -1,5 +1,7 @@
 """Where runs fail: a classifier of their success, with the level as one more input."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -76,3 +78,20 @@ class FailureModel:
             return np.zeros(len(features))
         choice, classifier = self._fit
         return classifier.log_probability(self._scaled(features, level, choice))
+
+
+class TargetFailures(FailureModel):
+    """Only the target's own runs say where it fails: a cheap level's failures must not rule out what it allows.
+
+    The rows `also` count as failed too.
+    """
+
+    def __init__(self, study: Study, runs: RunTable, start: State | None, also: Sequence[int] = ()) -> None:
+        super().__init__(study, runs, start)
+        ok = runs.ok & ~np.isin(np.arange(len(runs.ok)), also)
+        self._target = FailureModel(study, replace(runs, ok=ok), level=study.fidelities.target)
+
+    def log_success(self, features: Array, level: float) -> Array:
+        if level == self.study.fidelities.target:
+            return self._target.log_success(features, level)
+        return super().log_success(features, level)

@@ -61,10 +61,15 @@ class Surrogate:
     def runs(self) -> RunTable:
         return RunTable.of(self.study.everything, self.names, self.study.space)
 
+    @property
+    def modelled_runs(self) -> RunTable:
+        """The `runs` as the models of outputs and failures see them."""
+        return self.runs
+
     @cached_property
     def training(self) -> Training:
         study = self.study
-        return Training.of(self.runs, self.names, study.space, study.fidelities, study.noise, study.stochastic)
+        return Training.of(self.modelled_runs, self.names, study.space, study.fidelities, study.noise, study.stochastic)
 
     @cached_property
     def noisy(self) -> bool | None:
@@ -140,7 +145,7 @@ class Surrogate:
 
     def conditioned(self, posteriors: Sequence[Posterior]) -> Sequence[Posterior]:
         """With nothing left to learn from the pending runs, nor where runs have failed."""
-        failed, pending = ~self.runs.ok, self.study.pending
+        failed, pending = ~self.modelled_runs.ok, self.study.pending
         values = np.vstack([*(request.values for request in pending), self.runs.values[failed]])
         levels = np.concatenate([*(np.full(len(r), r.level) for r in pending), self.runs.levels[failed]])
         if not len(values):
@@ -167,7 +172,7 @@ class Surrogate:
 
     @cached_property
     def failures(self) -> FailureModel:
-        return FailureModel(self.study, self.runs, self.memory.get("success"))
+        return FailureModel(self.study, self.modelled_runs, self.memory.get("success"))
 
     @cached_property
     def cost_model(self) -> CostModel:

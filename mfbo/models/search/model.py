@@ -16,6 +16,7 @@ from mfbo.gp.posterior import Posterior
 from mfbo.gp.training import Training, thinned
 from mfbo.models.autoregressive import CoKriging
 from mfbo.models.base import Fit, Model, State
+from mfbo.models.search.breakdown import Breakdown
 from mfbo.models.search.evidence import Evidence, sample
 from mfbo.models.search.guide import Guide
 from mfbo.models.search.links import SHARED, UNRELATED, Below, LinkFamily
@@ -81,7 +82,7 @@ class SearchModel(Model):
     With `warp`, the first output is an objective to minimise, and may be warped. `limited` are the outputs that are
     only compared with limits. `noisy` says that there is known to be noise; `nugget`, that the candidates are separate
     things which their features describe only in part. With `displace`, the target may follow the level below at
-    other points than its own, and the caller must run that level there.
+    other points than its own or in only part of the space, and the caller must allow for both.
     """
 
     def __init__(
@@ -137,8 +138,25 @@ def _linked(
     runs, rest = training.rows(top), replace(training.rows(~top), fidelities=Fidelities(fidelities.labels[:-1]))
     lower, kriging = _kriging(rest, options, state.get("lower"), rng)
     guide = Guide.of(lower, rest.x[:STANDARD_RUNS])
-    owners, noisy = np.unique(training.space.owners, return_inverse=True)[1], bool(np.isnan(runs.noise_std).any())
-    form = LinkFamily(owners, training.space.spread, noisy, options.nugget, options.warp, options.comparable)
+    whole = _link(lower, guide, runs, options, state | {"lower": kriging}, rng)
+    breakdown = Breakdown.of(lower, guide, runs) if options.displace else None
+    if breakdown and breakdown.log_odds > 0 and (rng is not None or "held" in state):
+        held = _link(lower, guide, runs.rows(~breakdown.parted), options, state.get("held", {}), rng)
+        breakdown, whole = replace(breakdown, held=held), replace(whole, learnt=whole.state | {"held": held.state})
+    return replace(whole, breakdown=breakdown), whole.state
+
+
+def _link(
+    lower: WarpedKriging,
+    guide: Guide,
+    runs: Training,
+    options: SearchOptions,
+    state: State,
+    rng: np.random.Generator | None,
+) -> LinkedPosterior:
+    """The target's posterior given its `runs`."""
+    owners, noisy = np.unique(runs.space.owners, return_inverse=True)[1], bool(np.isnan(runs.noise_std).any())
+    form = LinkFamily(owners, runs.space.spread, noisy, options.nugget, options.warp, options.comparable)
 
     def weigh(state: State) -> tuple[Guide, Evidence]:
         displaced = replace(guide, displacement=np.array(state["displacement"]) if "displacement" in state else None)
@@ -148,20 +166,20 @@ def _linked(
         links = evidence.links(np.array(state["coordinates"]))
         _, scales, values = evidence.explain(links)
         warp = warps(evidence.y, links.skews * (options.warp and evidence.informative)) if len(runs) else lower.warp
-        return LinkedPosterior(lower, fidelities.target, links, guide, scales, runs, runs.x, values, warp, state)
+        return LinkedPosterior(lower, guide.level + 1, links, guide, scales, runs, runs.x, values, warp, state)
 
     displaced, evidence = weigh(state)
     if rng is not None:
         # As in an iterated Kalman filter, the link is linearised again about each new estimate of the shift.
         turns = TURNS if options.displace and state.get("runs") != len(runs) else 1
         for _ in range(turns):
-            state = state | {"lower": kriging} | _hypotheses(evidence, state, rng)
+            state = state | _hypotheses(evidence, state, rng)
             if options.displace and evidence.informative:
-                estimate = build(displaced, evidence, state).displacement() * _movable(training.space)
+                estimate = build(displaced, evidence, state).displacement() * _movable(runs.space)
                 before = np.array(state.get("displacement", 0.0))
                 state["displacement"] = (before + DAMPING * (estimate - before)).round(6).tolist()
                 displaced, evidence = weigh(state)
-    return build(displaced, evidence, state), state
+    return build(displaced, evidence, state)
 
 
 def _movable(space: Space) -> Array:

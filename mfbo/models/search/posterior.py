@@ -12,6 +12,7 @@ from mfbo.gp.kriging import blocks
 from mfbo.gp.posterior import Linked, Posterior, mixture_moments
 from mfbo.gp.training import Training
 from mfbo.gp.warp import Warp
+from mfbo.models.search.breakdown import Breakdown
 from mfbo.models.search.guide import Guide, Sites, offsets
 from mfbo.models.search.link_gp import LinkKernel, link_gp
 from mfbo.models.search.links import CONSTANT, Links
@@ -50,6 +51,8 @@ class LinkedPosterior(Posterior):
     learnt: dict[str, Any]
     #: Whether a lower level that is asked for together with the target is taken at the points' counterparts.
     moves_lower: bool = False
+    #: If the level below may hold in only part of the space.
+    breakdown: Breakdown | None = None
 
     @property
     def state(self) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from mfbo.samplers.mixture import GaussianMixture, spread_out
 from mfbo.samplers.tempering import normalised, temper
 from mfbo.tasks.calibrate.components import Components, reduce
 from mfbo.tasks.calibrate.problem import Problem
-from mfbo.tasks.failures import FailureModel
+from mfbo.tasks.failures import FailureModel, TargetFailures
 from mfbo.tasks.study import Study
 from mfbo.tasks.surrogate import Surrogate
 
@@ -29,19 +29,6 @@ MOST_RUNS = 500
 LOOSE = 0.05
 #: About this many variances are held at once.
 BLOCK = 2**18
-
-
-class TargetFailures(FailureModel):
-    """Only the target's own runs say where it fails: a cheap level's failures must not rule out what it allows."""
-
-    @cached_property
-    def _target(self) -> FailureModel:
-        return FailureModel(self.study, self.runs, level=self.study.fidelities.target)
-
-    def log_success(self, features: Array, level: float) -> Array:
-        if level == self.study.fidelities.target:
-            return self._target.log_success(features, level)
-        return super().log_success(features, level)
 
 
 class CalibrationSurrogate(Surrogate):

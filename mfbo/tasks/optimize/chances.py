@@ -26,12 +26,12 @@ def chances(surrogate: OptimizationSurrogate, values: Array, level: float) -> Ch
         unbeaten = np.all((ranks < below).any(axis=2), axis=1).mean()
     else:
         unbeaten = 1 - np.prod(1 - below) if len(front) else 1.0
-    (look,) = look_ahead(surrogate.fit.outputs[0], features, [level], target, by_component=True)
+    (look,) = look_ahead(surrogate.followed[0], features, [level], target, by_component=True)
     return Chances(feasible, feasible * float(unbeaten), float(np.mean(look.correlation**2)), bool(surrogate.limits))
 
 
 def _below(surrogate: OptimizationSurrogate, output: int, features: Array, value: float) -> float:
-    posterior = surrogate.fit.outputs[output]
+    posterior = surrogate.followed[output]
     mean, covariance = posterior.components(features, [surrogate.target])
     std = np.sqrt(np.abs(covariance[..., 0, 0]) + 1e-300)
     return float(np.exp(log_mean(log_within(mean[..., 0], std, posterior.warped(-np.inf), posterior.warped(value))))[0])

@@ -1,6 +1,7 @@
 """Departures from "most gain per cost" that the default search makes. None applies to a user's acquisition.
 
 No guarantee rests on them. `python -m benchmarks.optimisation.ablation` measures what each gains.
+Those for a link that holds in only part of the space are in `breakdown`.
 """
 
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from mfbo.acquisition import ExpectedImprovement
 from mfbo.acquisition.lookahead import look_ahead
 from mfbo.arrays import Array
 from mfbo.space import Pool
+from mfbo.tasks.optimize.breakdown import pair, probe
 from mfbo.tasks.optimize.constrained import ConstrainedAcquisition
 from mfbo.tasks.optimize.refinement import trust_region_step
 from mfbo.tasks.optimize.restarts import Restart
@@ -147,8 +149,12 @@ def screen(step: Step, choice: Choice) -> Choice:
 def choose(surrogate: OptimizationSurrogate, levels: Sequence[float], tolerance: float | None) -> Choice:
     """The default search's next run."""
     step = Step(surrogate, levels, tolerance, [discount_bounds])
-    gain = ConstrainedAcquisition(surrogate, ExpectedImprovement(), cheap_incumbent=shortlist(surrogate))
+    if paired := pair(step):
+        return paired
+    # A narrowed search's recommendation lies where the link may well not hold, so it is not yet a value to beat.
+    gain = ConstrainedAcquisition(surrogate, ExpectedImprovement(), surrogate.narrowed, shortlist(surrogate))
     best = replace(step, weights=[discount_bounds, discount_distance]).search(gain, "search")
+    best = probe(step, best) or best
     restarting = restart(step, best)
     choice = screen(step, restarting or refine(step, best) or best)
     note_restart_share(surrogate, choice.level, restarting is not None)

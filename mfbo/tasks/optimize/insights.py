@@ -69,7 +69,8 @@ class Insights:
     def _error_ratio(self) -> float:
         """Held-out runs' error without the cheap levels, over that with them. A biased level may still show a shape."""
         surrogate = self._surrogate
-        fitted = Fitted(surrogate.usual_model, surrogate.fit, surrogate.training, surrogate.runs, surrogate.names)
+        runs = surrogate.modelled_runs
+        fitted = Fitted(surrogate.usual_model, surrogate.fit, surrogate.training, runs, surrogate.names)
         try:
             return float(cross_validate(fitted, FOLDS, self._study.seed, usual_model).summary["gain"].iloc[0])
         except ValueError:
@@ -80,7 +81,7 @@ class Insights:
         if self._foresight is None or self._target_runs < FEWEST:
             return None
         better, correlation = self._foresight
-        return bool(better <= SHORTLIST or abs(correlation) >= FAITHFUL or self._error_ratio >= HELPFUL)
+        return bool(better <= SHORTLIST or _faithful(better, correlation) or self._error_ratio >= HELPFUL)
 
     @cached_property
     def expected_gain(self) -> float | None:
@@ -143,7 +144,7 @@ class Insights:
         }
         if np.isfinite(correlation):
             ranking = f"Their rank correlation with the target's runs is {correlation:.2f}"
-            findings[ranking] = abs(correlation) >= FAITHFUL
+            findings[ranking] = _faithful(better, correlation)
         if np.isfinite(ratio):
             findings[f"Without them, the model's error is {ratio:.2g} times as large"] = ratio >= HELPFUL
         # One finding is enough for them to have paid, and the others would seem to deny it.
@@ -170,3 +171,8 @@ class Insights:
 def _two_digits(number: float) -> str:
     """As 120, and not as 1.2e+02."""
     return f"{float(f'{number:.2g}'):g}"
+
+
+def _faithful(better: float, correlation: float) -> bool:
+    """Runs in one basin are often ranked in reverse by chance, so a reversed level must also rank the answer last."""
+    return correlation >= FAITHFUL or (correlation <= -FAITHFUL and better >= 1 - SHORTLIST)

@@ -39,7 +39,7 @@ def stretch(surrogate: OptimizationSurrogate, row: int, output: int) -> float:
     """How far the model's warped output moves per unit of the user's, at the run in `row`."""
     value = surrogate.runs.outputs[row, output] * surrogate.signs[output]
     step = 1e-6 * (np.nanstd(surrogate.runs.outputs[:, output]) or 1.0)
-    low, high = (surrogate.fit.outputs[output].warped(value + side).mean() for side in (-step, step))
+    low, high = (surrogate.followed[output].warped(value + side).mean() for side in (-step, step))
     return float((high - low) / (2 * step)) or 1.0
 
 
@@ -86,7 +86,7 @@ class Stencil:
     def slope(self, output: int) -> Array:
         surrogate = self.surrogate
         features = surrogate.study.space.features(self.flat)
-        means = surrogate.fit.outputs[output].mean(features, surrogate.target)
+        means = surrogate.followed[output].mean(features, surrogate.target)
         return self._differences(means) / stretch(surrogate, self.row, output)
 
     def _touched(self, kind: str, name: str, value: float, ends: Array, slope: Array) -> Iterator[TouchedLimit]:

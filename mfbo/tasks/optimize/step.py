@@ -10,12 +10,14 @@ import numpy as np
 from mfbo.acquisition import ExpectedImprovement
 from mfbo.acquisition.search import explore
 from mfbo.arrays import Array
-from mfbo.tasks.costs import LevelGain
+from mfbo.tasks.costs import CostModel, LevelGain
 from mfbo.tasks.optimize.constrained import ConstrainedAcquisition
 from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
 
 #: (surrogate, (n, dim) values, levels) -> a log factor on their gains, which broadcasts to (n, levels).
 Weight = Callable[[OptimizationSurrogate, Array, Sequence[float]], Array | float]
+#: A model is not right enough for a search to chase the last twentieth of the gain that it promises.
+SLIGHT_GAIN = 0.05
 
 
 class Tried(NamedTuple):
@@ -46,16 +48,21 @@ class Step:
     weights: Sequence[Weight] = ()
 
     def search(
-        self, gain: LevelGain, origin: str, levels: Sequence[float] = (), anchors: Array | None = None
+        self,
+        gain: LevelGain,
+        origin: str,
+        levels: Sequence[float] = (),
+        anchors: Array | None = None,
+        costs: CostModel | None = None,
     ) -> Choice:
         surrogate, study, levels = self.surrogate, self.surrogate.study, levels or self.levels
-        rate = surrogate.cost_model.score(gain, levels, self.least_cost, surrogate.counterparts)
+        rate = (costs or surrogate.cost_model).score(gain, levels, self.least_cost, surrogate.counterparts)
 
         def score(values: Array) -> Array:
             return rate(values) + sum(weight(surrogate, values, levels) for weight in self.weights)
 
         anchors = np.vstack([surrogate.recommendations, surrogate.anchors]) if anchors is None else anchors
-        values, scores = explore(score, surrogate.region, anchors, study.rng(origin, study.next_id))
+        values, scores = explore(score, surrogate.region, anchors, study.rng(origin, study.next_id), slight=SLIGHT_GAIN)
         row, column = divmod(int(scores.argmax()), len(levels))
         worth = float(scores[row, column]) + np.log(surrogate.reserve or 1.0)
         if levels[column] < surrogate.target:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,13 +14,18 @@ from mfbo.acquisition.search import explore
 from mfbo.arrays import Array
 from mfbo.gp.training import usable_rows
 from mfbo.models import Model, Posterior, Training
-from mfbo.records import SINGLE_OUTPUT, Request, output_names
+from mfbo.records import SINGLE_OUTPUT, Request, RunTable, output_names
 from mfbo.space.region import Region
+from mfbo.tasks.failures import FailureModel, TargetFailures
 from mfbo.tasks.optimize.estimates import Estimates
 from mfbo.tasks.optimize.goal import Goal
+from mfbo.tasks.optimize.plateau import without_plateau
 from mfbo.tasks.penalties import without_penalties
 from mfbo.tasks.study import Study
 from mfbo.tasks.surrogate import Surrogate
+
+if TYPE_CHECKING:
+    from mfbo.models.search.breakdown import Breakdown
 
 #: With noise, the recommendation is feasible with this probability. It exceeds what an answer needs, so that the
 #: confirming runs seldom overturn it.
@@ -88,6 +93,18 @@ class OptimizationSurrogate(Surrogate):
         return not len(seen) or bool(np.isfinite(seen).any())
 
     @property
+    def plain(self) -> bool:
+        """Whether this is the default search for one output's minimum, other than among separate candidates."""
+        default = self.study.model is None and self.study.acquisition in (None, "improvement")
+        return default and len(self.names) == 1 and self.region.members is None
+
+    @cached_property
+    def modelled_runs(self) -> RunTable:
+        if not self.plain or self.noisy or self.study.fidelities.continuous:
+            return self.runs
+        return without_plateau(self.runs, self.signs[0])
+
+    @property
     def usual_model(self) -> Model:
         from mfbo.models.search import SearchModel  # It loads GPy.
 
@@ -96,8 +113,7 @@ class OptimizationSurrogate(Surrogate):
         noisy = bool(self.noisy or (self.training.noise_std > 0).any())
         limited = range(self.objective_count, len(self.names))
         # A cheap run is made at the objective's counterpart, which is no use to other outputs or other acquisitions.
-        alone = len(self.names) == 1 and self.study.acquisition in (None, "improvement")
-        displace = alone and self.region.members is None and not self.region.constraints
+        displace = self.plain and not self.region.constraints
         return SearchModel(warp, noisy, self.region.members is not None, limited, displace)
 
     @cached_property
@@ -107,9 +123,38 @@ class OptimizationSurrogate(Surrogate):
         return replace(training, y=training.y * self.signs, gradient=gradient, signs=self.signs)
 
     @cached_property
+    def breakdown(self) -> "Breakdown | None":
+        """Of the runs in `target_rows`, if the cheap level may hold in only part of the space."""
+        compared = self.plain and self.modelled and np.count_nonzero(self.runs.levels == self.target) > 1
+        return getattr(self.fit.outputs[0], "breakdown", None) if compared else None
+
+    @property
+    def target_rows(self) -> Array:
+        """The rows of `runs` that the model has of the target."""
+        return usable_rows(self.modelled_runs, self.study.stochastic)[self.training.levels == self.target]
+
+    @property
+    def narrowed(self) -> bool:
+        """Whether the search keeps to the part of the space where the cheap level holds."""
+        return bool(self.breakdown and self.breakdown.held)
+
+    @property
+    def followed(self) -> Sequence[Posterior]:
+        """The posteriors that the search follows."""
+        return [self.breakdown.held] if self.breakdown and self.breakdown.held else self.fit.outputs
+
+    @cached_property
+    def failures(self) -> FailureModel:
+        """Once `narrowed`, a run where the levels part is as good as failed."""
+        if not self.breakdown or not self.narrowed:
+            return super().failures
+        parted = self.target_rows[self.breakdown.parted].tolist()
+        return TargetFailures(self.study, self.modelled_runs, self.memory.get("success"), parted)
+
+    @cached_property
     def posteriors(self) -> Sequence[Posterior]:
         """Nor is anything left to learn of an output where a level that gives it has failed to."""
-        runs, posteriors = self.runs, list(super().posteriors)
+        runs, posteriors = self.runs, list(self.conditioned(self.followed))
         for j, lacking in enumerate(runs.ok & np.isnan(runs.outputs.T)):
             lacking &= np.isin(runs.levels, [at for at in np.unique(runs.levels[lacking]) if self.gives(j, at)])
             if lacking.any():
@@ -121,7 +166,7 @@ class OptimizationSurrogate(Surrogate):
         """Where a cheap run says most about the target at `values`."""
         space = self.study.space
         features = space.features(values)
-        moved = self.fit.outputs[0].counterparts(features)
+        moved = self.followed[0].counterparts(features)
         return values if moved is features else space.from_features(moved)
 
     def remember(self) -> dict[str, Any]:
@@ -135,7 +180,7 @@ class OptimizationSurrogate(Surrogate):
     def means(self, values: Array) -> Array:
         """(n, objectives) at the target."""
         features = self.study.space.features(values)
-        return np.column_stack([p.mean(features, self.target) for p in self.fit.outputs[: self.objective_count]])
+        return np.column_stack([p.mean(features, self.target) for p in self.followed[: self.objective_count]])
 
     def log_feasible(self, features: Array) -> Array:
         total = np.zeros(len(features))
@@ -155,13 +200,13 @@ class OptimizationSurrogate(Surrogate):
     @cached_property
     def estimates(self) -> Estimates:
         """Of the signed outputs of the points that were run at the target. Its `rows` are those of `runs`."""
-        training = self.training
-        complete = (training.levels == self.target) & np.isfinite(training.y).all(axis=1)
-        rows = usable_rows(self.runs, training.stochastic)[complete]
+        runs, rows = self.runs, usable_rows(self.runs, self.study.stochastic)
+        complete = (runs.levels[rows] == self.target) & np.isfinite(runs.outputs[rows]).all(axis=1)
+        rows = rows[complete]
         if not self.noisy or not len(rows):
-            return Estimates.exact(rows, training.y[complete])
+            return Estimates.exact(rows, runs.outputs[rows] * self.signs)
         posteriors = self.fit.outputs if self.modelled else ()
-        return Estimates.noisy(rows, self.runs.values[rows], training.rows(complete), posteriors)
+        return Estimates.noisy(rows, runs.values[rows], self.training.rows(complete), posteriors)
 
     @cached_property
     def verified(self) -> Array:
@@ -197,7 +242,7 @@ class OptimizationSurrogate(Surrogate):
         count = self.objective_count
         aims = np.ones((1, 1)) if count == 1 else np.column_stack([np.ones(count), np.eye(count) + 0.02])
         merits = -(self.means(values) / self.spreads) @ aims
-        if not self.limits and self.runs.ok.all():
+        if not self.limits and self.modelled_runs.ok.all() and not self.narrowed:
             return merits
         features = self.study.space.features(values)
         log_feasible = self.log_feasible(features)

@@ -85,6 +85,7 @@ def test_a_result_tells_a_useful_cheap_level_from_a_useless_one():
 
     useful, useless = run(lambda x: target(x) + 0.05 * x[0]), run(lambda x: np.sin(9 * x[0] - 1) * np.cos(7 * x[1] - 4))
     assert (useful.cheap_levels_paid, useless.cheap_levels_paid) == (True, False)
+    assert run(lambda x: -target(x)).cheap_levels_paid
     assert useful.limiting.empty and "no bound or constraint" in repr(useful)
     short = run(target, budget=10)
     assert short.more_budget_pays and short.cheap_levels_paid is None

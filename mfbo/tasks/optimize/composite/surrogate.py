@@ -143,6 +143,7 @@ class FormulaSurrogate(ValuesSurrogate):
     start_share = 0.45
     # In rounds, fits to measurements cost 7% more.
     cheap_rounds = False
+    plain = False
 
     @property
     def modelled(self) -> bool:
