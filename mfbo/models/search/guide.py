@@ -1,5 +1,6 @@
 """The height and the slope of the level below the target, on which a discrepancy may depend."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -57,6 +58,9 @@ class Guide:
         guide = cls(posterior, float(means.mean()), spread, float(np.ptp(means)))
         return replace(guide, steepness=max(float(np.linalg.norm(guide.slopes(seen)) / np.sqrt(len(seen))), spread))
 
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_gradients"}
+
     @property
     def level(self) -> float:
         return self.posterior.problem.training.fidelities.target
@@ -68,9 +72,9 @@ class Guide:
         shifts = np.clip(self.displacement[0] + offsets(x) @ self.displacement[1:], -FARTHEST, FARTHEST)
         return np.clip(x + shifts, np.minimum(x, 0), np.maximum(x, 1))
 
-    def sites(self, x: Array, mean: Array | None = None) -> Sites:
-        """`mean`, at the counterparts, spares working it out again."""
-        moved = self.counterparts(x)
+    def sites(self, x: Array, mean: Array | None = None, moved: Array | None = None) -> Sites:
+        """The counterparts as `moved`, and the `mean` there, spare working them out again."""
+        moved = self.counterparts(x) if moved is None else moved
         mean, slopes = self.posterior.mean(moved, self.level) if mean is None else mean, self.slopes(moved)
         heights = (mean - self.offset) / self.spread
         bases = heights - ((moved - x) * slopes).sum(axis=1) / self.spread
@@ -79,30 +83,37 @@ class Guide:
     def slopes(self, x: Array) -> Array:
         """(n, width): the gradient of the level's mean, with none across categories."""
         owners = self.posterior.problem.training.space.owners
-        total = sum(_gradient(latent, parameters, x, *runs) for latent, parameters, runs in self._expansion)
+        total = sum(gradient(x) for gradient in self._gradients)
         return total * (np.bincount(owners)[owners] == 1)
 
     @cached_property
-    def _expansion(self) -> list[tuple[Latent, Array, tuple[Array, Array]]]:
-        """The mean as a sum: each latent kernel, its parameters, and the runs that it touches with their weights."""
+    def _gradients(self) -> list[Callable[[Array], Array]]:
+        """Of each latent kernel's part of the mean."""
         posterior, problem = self.posterior, self.posterior.problem
         covariance, runs = problem.covariance, problem.training
         weights = covariance.weights(posterior.kernel, runs.levels) * covariance.weights(posterior.kernel, [self.level])
         weights *= problem.scaling.at([self.level])[1] * posterior.kriging.alpha[:, None]
-        parts = enumerate(zip(covariance.latents, covariance.slices, problem.spans, strict=True))
-        return [(latent, posterior.kernel[own], (runs.x[rows], weights[rows, q])) for q, (latent, own, rows) in parts]
+        parts = zip(covariance.latents, covariance.slices, problem.spans, weights.T, strict=True)
+        return [_gradient(latent, posterior.kernel[own], runs.x[rows], by[rows]) for latent, own, rows, by in parts]
 
 
-def _gradient(latent: Latent, parameters: Array, x: Array, runs: Array, weights: Array) -> Array:
-    """(n, width): of the weighted sum of x's covariances with the `runs`."""
+def _gradient(latent: Latent, parameters: Array, runs: Array, weights: Array) -> Callable[[Array], Array]:
+    """x -> (n, width): of the weighted sum of x's covariances with the `runs`."""
     if isinstance(latent, separable.Separable):
         share, variances = latent.variances(parameters)
-        polynomials = separable.gradient(x, variances * (separable.terms(runs) @ weights))
-        return polynomials + (1 - share) * _gradient(latent.smooth, parameters[:-2], x, runs, weights)
+        series = variances * (separable.terms(runs) @ weights)
+        smooth = _gradient(latent.smooth, parameters[:-2], runs, (1 - share) * weights)
+        return lambda x: separable.gradient(x, series) + smooth(x)
     if not isinstance(latent, Stationary):
         # Separate candidates have no slope.
-        return np.zeros(x.shape)
+        return np.zeros_like
     axes = latent.axes(parameters) if isinstance(latent, Oblique) else np.diag(np.exp(-parameters[latent.owners]))
-    x, runs = (x - 0.5) @ axes, (runs - 0.5) @ axes
-    pulls = correlation(latent.shape, squared_distances(x, runs), with_slope=True)[1]
-    return (pulls @ (weights[:, None] * runs) - (pulls @ weights)[:, None] * x) @ axes.T
+    runs = (runs - 0.5) @ axes
+    weighted = weights[:, None] * runs
+
+    def evaluate(x: Array) -> Array:
+        x = (x - 0.5) @ axes
+        pulls = correlation(latent.shape, squared_distances(x, runs), with_slope=True)[1]
+        return (pulls @ weighted - (pulls @ weights)[:, None] * x) @ axes.T
+
+    return evaluate

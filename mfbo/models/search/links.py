@@ -12,6 +12,7 @@ A handful of runs cannot settle t, r or delta's shares and lengthscales, and the
 overconfident, so the search keeps several hypotheses.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -112,18 +113,29 @@ class Links:
 
     def matrix(self, sites: Sites, others: Sites) -> Array:
         """(k, n, m): the covariance of c delta."""
-        left, right = (np.column_stack([own.x, own.heights]) for own in (sites, others))
-        values = correlations(self._smooth, scaled_distances(self._precisions, left, right))[0]
-        if self.nugget is not None:
-            values += self.nugget[:, None, None] * ((values > SAME_POINT) - values)
-        values *= self._stationary_variance[:, None, None]
-        slopes = sites.slopes @ others.slopes.T
-        shifts = np.stack([slopes, slopes * (offsets(sites.x) @ offsets(others.x).T)])
-        values += (self.shift_variances @ shifts.reshape(2, -1)).reshape(values.shape)
-        # One product for all the hypotheses is twice as quick as one for each.
+        return self.combined(sites)(others)
+
+    def combined(self, sites: Sites, rows: Array | None = None) -> Callable[[Sites], Array]:
+        """others -> `rows` (k, r, n) @ `matrix`. A search asks about the same `sites` again and again."""
+        left, placed = np.column_stack([sites.x, sites.heights]), offsets(sites.x)
         trends = np.multiply(separable.terms(sites.x).T, self._trend_variances[:, None], order="C")
-        values += (trends.reshape(-1, trends.shape[2]) @ separable.terms(others.x)).reshape(values.shape)
-        return values
+        # One product for all the hypotheses is twice as quick as one for each.
+        trends = (trends if rows is None else rows @ trends).reshape(-1, trends.shape[2])
+
+        def evaluate(others: Sites) -> Array:
+            right = np.column_stack([others.x, others.heights])
+            values = correlations(self._smooth, scaled_distances(self._precisions, left, right))[0]
+            if self.nugget is not None:
+                values += self.nugget[:, None, None] * ((values > SAME_POINT) - values)
+            values *= self._stationary_variance[:, None, None]
+            slopes = sites.slopes @ others.slopes.T
+            shifts = np.array([slopes, slopes * (placed @ offsets(others.x).T)])
+            values += (self.shift_variances @ shifts.reshape(2, -1)).reshape(values.shape)
+            values = values if rows is None else rows @ values
+            values += (trends @ separable.terms(others.x)).reshape(values.shape)
+            return values
+
+        return evaluate
 
     def diagonal(self, sites: Sites) -> Array:
         """(k, n)"""

@@ -1,6 +1,6 @@
 """The target as a mixture of Gaussian processes, one per hypothesis, over one shared model of the levels below."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -89,7 +89,16 @@ class LinkedPosterior(Posterior):
         residuals[:, 0, :runs] = np.einsum("kij,kj->ki", inverse[:, :runs, :runs], gaps - centres[:, None])
         return inverse, residuals / self.scales[:, None, None], centres, constant
 
-    @property
+    @cached_property
+    def _whitening(self) -> tuple[Array, Callable[[Sites], Array], Array]:
+        """Whitened covariances with the runs: (k runs, runs) by the level below's; the links'; the constant's."""
+        inverse, _, _, constant = self._solved
+        below = (self.links.shared / self.guide.spread)[:, None, None] * inverse
+        rows = self.scales[:, None, None] * inverse
+        flat = below.reshape(len(below) * len(self.x), len(self.x))
+        return flat, self.links.combined(self._sites, rows), constant * rows.sum(axis=2, keepdims=True)
+
+    @cached_property
     def guidance(self) -> float:
         return float(np.mean(self.links.shared != 0))
 
@@ -97,7 +106,11 @@ class LinkedPosterior(Posterior):
         return self.guide.counterparts(x)
 
     def aligned(self) -> Posterior:
-        return self if self.guide.displacement is None else replace(self, moves_lower=True)
+        if self.guide.displacement is None:
+            return self
+        aligned = replace(self, moves_lower=True)
+        vars(aligned).update(_linked=self._linked, _sites=self._sites, _solved=self._solved)
+        return aligned
 
     def _source(self, x: Array, level: float) -> tuple[Array, float]:
         """The points and the level of `lower` on which a level at x depends."""
@@ -111,28 +124,29 @@ class LinkedPosterior(Posterior):
         return np.hstack(means), np.transpose(pairs), [cross for (cross,) in crosses]
 
     def _pieces(self, x: Array, levels: Sequence[float]) -> Pieces:
-        inverse, _, _, constant = self._solved
+        below, discrepancy, constant = self._whitening
         shared, tops = self.links.shared / self.guide.spread, [level == self.target for level in levels]
+        moved = self.guide.counterparts(x) if any(tops) else x
         weights = np.where(tops, (shared * self.scales)[:, None], 1.0)
         if any(tops) and not all(tops) and not self.moves_lower and self.guide.displacement is not None:
             mean, covariance, cross = self._apart(x, levels)
+            index = np.arange(len(levels))
         else:
-            sources, index = np.unique(np.minimum(levels, self.target - 1), return_inverse=True)
-            mean, covariance, cross = self._linked(self.guide.counterparts(x) if any(tops) else x, sources.tolist())
-            mean, covariance, cross = mean[:, index], covariance[:, index[:, None], index], [cross[i] for i in index]
-        sites = self.guide.sites(x, mean[:, tops.index(True)]) if any(tops) else None
+            sources = sorted({min(level, self.target - 1) for level in levels})
+            index = np.array([sources.index(min(level, self.target - 1)) for level in levels])
+            mean, covariance, cross = self._linked(moved, sources)
+            mean, covariance = mean[:, index], covariance[:, index[:, None], index]
+        sites = self.guide.sites(x, mean[:, tops.index(True)], moved) if any(tops) else None
         if sites:
             mean[:, tops] = self.guide.spread * sites.bases[:, None]
-        whitened = []
+        lower = [(below @ own).reshape(len(shared), len(self.x), len(x)) for own in cross]
+        whitened = [lower[i] for i in index]
         for a, top in enumerate(tops):
             if top and sites:
-                own = self.links.matrix(self._sites, sites)
+                own = discrepancy(sites)
                 own += constant
-                own += shared[:, None, None] ** 2 * cross[a]
-                whitened.append((self.scales[:, None, None] * inverse) @ own)
-            else:
-                rows = (shared[:, None, None] * inverse).reshape(len(shared) * len(self.x), len(self.x))
-                whitened.append((rows @ cross[a]).reshape(len(shared), len(self.x), len(x)))
+                own += weights[:, a, None, None] * whitened[a]
+                whitened[a] = own
         return Pieces(weights, mean, covariance, whitened, sites)
 
     def _means(self, levels: Sequence[float], weights: Array, lower_mean: Array, whitened: list[Array]) -> Array:
@@ -141,10 +155,12 @@ class LinkedPosterior(Posterior):
         return weights[:, None] * lower_mean + learnt + centres[:, None, None] * (np.array(levels) == self.target)
 
     @cached_property
-    def _mean_weights(self) -> tuple[Array, Array]:
-        inverse, residuals, _, _ = self._solved
-        own = self.scales[:, None, None] * residuals @ inverse
-        return own / len(own), (self.links.shared**2 @ own[:, 0]) / len(own) / self.guide.spread**2
+    def _mean_weights(self) -> tuple[Callable[[Sites], Array], Array, float]:
+        """Each link's part of the mean, the weights of the covariances with the level below, and a constant."""
+        inverse, residuals, centres, constant = self._solved
+        own = self.scales[:, None, None] * residuals @ inverse / len(inverse)
+        below = self.links.shared**2 @ own[:, 0] / self.guide.spread**2
+        return self.links.combined(self._sites, own), below, constant * own.sum() + centres.mean()
 
     def displacement(self) -> Array:
         """The mean of the shift, in the form of the guide's. A link counts as far as it follows the level below."""
@@ -155,18 +171,17 @@ class LinkedPosterior(Posterior):
         return coefficients * self.guide.spread / self.guide.steepness / np.sqrt((shared**2).mean() + 1e-12)
 
     def _blocks(self, x: Array) -> list[Array]:
-        return blocks(x, len(self.scales) * max(len(self.x), 32))
+        return blocks(x, len(self.scales) * max(len(self.x), 32), 2**19)
 
     def mean(self, x: Array, level: float) -> Array:
         if level < self.target:
             return super().mean(x, level)
         if len(pieces := self._blocks(x)) > 1:
             return np.concatenate([self.mean(piece, level) for piece in pieces])
-        (own, below), (_, _, centres, constant) = self._mean_weights, self._solved
-        mean, _, cross = self._linked(self.guide.counterparts(x), [self.target - 1])
-        sites = self.guide.sites(x, mean[:, 0])
-        discrepancy = own @ self.links.matrix(self._sites, sites)
-        total = discrepancy.sum(axis=(0, 1)) + constant * own.sum() + centres.mean()
+        discrepancy, below, constant = self._mean_weights
+        mean, _, cross = self._linked(moved := self.guide.counterparts(x), [self.target - 1])
+        sites = self.guide.sites(x, mean[:, 0], moved)
+        total = discrepancy(sites).sum(axis=(0, 1)) + constant
         return total + (self.links.shared * self.scales).mean() * sites.bases + below @ cross[0]
 
     def components(self, x: Array, levels: Sequence[float]) -> tuple[Array, Array]:
