@@ -97,7 +97,7 @@ class Optimizer:
         cost = surrogate.reserve
         # How many more runs the target can have.
         left = np.floor(min(study.remaining / cost + 1e-9 if cost else np.inf, _runs_allowed(study)))
-        if workers.is_blind(study) or (left < 2 and levels == [target] and workers.last_run_waits(study)):
+        if workers.is_blind(study) or (left < 2 and levels == [target] and workers.last_run_waits(surrogate)):
             return Wait()
         if not surrogate.modelled:
             return _spread(surrogate, levels)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from mfbo.acquisition.improvement import log_improvement, log_mean
+from mfbo.acquisition.lookahead import look_ahead
 from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
 from mfbo.tasks.study import Study
 
@@ -11,6 +13,8 @@ MOST_PENDING = 3
 PENDING_SHARE = 0.4
 #: The last run waits for the others' answers, but for stragglers that cost this share of what has been spent.
 STRAGGLERS = 0.02
+#: Nor does it wait for runs that together promise less than this share of the objective's spread.
+NEGLIGIBLE = 1e-4
 
 
 def is_blind(study: Study) -> bool:
@@ -40,5 +44,24 @@ def room_at_target(study: Study, cheapest: float) -> float:
     return min(1 + len(dear), MOST_PENDING) - sum(request.level == target for request in study.pending)
 
 
-def last_run_waits(study: Study) -> bool:
-    return study.can_wait and bool(study.pending) and study.held >= STRAGGLERS * study.spent
+def last_run_waits(surrogate: OptimizationSurrogate) -> bool:
+    study = surrogate.study
+    if not study.can_wait or not study.pending or study.held < STRAGGLERS * study.spent:
+        return False
+    # Answers may also matter for a limit, for a front or for telling noise, which an improvement does not measure.
+    alone = len(surrogate.names) == 1 and not surrogate.limits and not surrogate.noisy
+    return not (alone and surrogate.modelled and _promised(surrogate) < NEGLIGIBLE * surrogate.spreads[0])
+
+
+def _promised(surrogate: OptimizationSurrogate) -> float:
+    """The sum of the pending runs' gains, by what is known now."""
+    study, posterior, total = surrogate.study, surrogate.followed[0].aligned(), 0.0
+    best = surrogate.means(surrogate.recommendations).min()
+    for level in {request.level for request in study.pending}:
+        x = study.space.features(np.vstack([request.values for request in study.pending if request.level == level]))
+        if level < surrogate.target:
+            # A cheap run was made at a counterpart, and tells of the point that was displaced to there.
+            x = 2 * x - posterior.counterparts(x)
+        (look,) = look_ahead(posterior, x, [level], surrogate.target, by_component=True)
+        total += np.exp(log_mean(log_improvement(look.mean, look.std, best) + look.log_share)).sum()
+    return total

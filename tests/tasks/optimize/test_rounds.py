@@ -114,6 +114,19 @@ def test_many_workers_keep_a_few_runs_pending_at_the_target():
     assert [loop.ask(can_wait=True).fidelity for _ in range(60)].count("fine") == 3
 
 
+@pytest.mark.parametrize(
+    ("target_runs", "options", "waits"),
+    [(2, {}, True), (15, {}, False), (15, {"constraints": {"y": (None, 9)}}, True)],
+    ids=["much to learn", "nothing to learn", "a limit"],
+)
+def test_the_last_run_waits_only_for_answers_that_may_change_it(target_runs, options, waits):
+    x = np.linspace(0, 1, target_runs)
+    data = mfbo.Data.from_arrays([x], [(x - 0.4) ** 2])
+    loop = mfbo.Loop(mfbo.tasks.Minimize(**options), [(0, 1)], [1], budget=2, seed=0, data=data, noise=False)
+    assert loop.ask(can_wait=True)
+    assert (loop.ask(can_wait=True) is None) == waits
+
+
 def test_what_the_last_run_at_the_target_cannot_use_goes_on_cheap_runs():
     simulator = mfbo.Simulator(ripples, fidelities=list(COSTS), costs=[1, 20])
 
