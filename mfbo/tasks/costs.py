@@ -13,7 +13,6 @@ from mfbo.models import Fit, Training
 from mfbo.models.base import State
 from mfbo.models.routing import default_model
 from mfbo.records import RunTable
-from mfbo.tasks.failures import FailureModel
 from mfbo.tasks.repeats import repeat_test, shows_noise
 from mfbo.tasks.study import Study
 
@@ -33,7 +32,8 @@ class CostModel:
 
     study: Study
     runs: RunTable
-    failures: FailureModel
+    #: (features, level) -> the log chance that runs succeed.
+    log_success: Callable[[Array, float], Array]
     #: Budget that runs below the target must leave.
     reserve: float
     #: About how many cheap runs the task can use; it sets the `floor`.
@@ -128,13 +128,13 @@ class CostModel:
             features = study.space.features(values)
             result = np.array(gain(features, levels), dtype=float) if gain else np.zeros((len(values), len(levels)))
             # A cheap run is of no use where the target fails.
-            at_target = self.failures.log_success(features, target)
+            at_target = self.log_success(features, target)
             cheap = moved(values) if moved and min(levels) < target else values
             cheap_features = features if cheap is values else study.space.features(cheap)
             for k, level in enumerate(levels):
                 made, x = (values, features) if level == target else (cheap, cheap_features)
                 costs = self.costs(x, level, deviations=1.0)
-                chance = at_target if level == target else self.failures.log_success(x, level)
+                chance = at_target if level == target else self.log_success(x, level)
                 result[:, k] += SUCCESS_POWER * np.minimum(chance, at_target) - np.log(np.maximum(costs, least))
                 result[repeats[k](made) | ~self.affords(np.maximum(costs, seen[k]), level), k] = -np.inf
             return result

@@ -176,7 +176,11 @@ class Surrogate:
 
     @cached_property
     def cost_model(self) -> CostModel:
-        return CostModel(self.study, self.runs, self.failures, self.reserve, self.cheap_runs, self.memory.get("cost"))
+        def log_success(features: Array, level: float) -> Array:
+            # Only on demand: a task's `failures` may need its fit, and which levels can be afforded does not.
+            return self.failures.log_success(features, level)
+
+        return CostModel(self.study, self.runs, log_success, self.reserve, self.cheap_runs, self.memory.get("cost"))
 
     @cached_property
     def levels(self) -> list[float]:

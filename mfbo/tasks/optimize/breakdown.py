@@ -14,7 +14,6 @@ from mfbo.arrays import Array
 from mfbo.tasks.costs import SUCCESS_POWER
 from mfbo.tasks.failures import FailureModel
 from mfbo.tasks.optimize.step import Choice, Step
-from mfbo.tasks.repeats import already_run
 
 #: Where the levels part the target is mostly bad, so a gain that is promised there is discounted to this share.
 HOPE = 0.1
@@ -26,8 +25,10 @@ def pair(step: Step) -> Choice | None:
     if not surrogate.breakdown or level not in step.levels:
         return None
     values = surrogate.runs.values[surrogate.target_rows[surrogate.breakdown.unsure]]
-    values = values[surrogate.region.allows(values) & ~already_run(surrogate.study, surrogate.runs, values, level)]
-    return Choice(values[-1], level, np.inf, "pair") if len(values) else None
+    for row in values[::-1, None]:
+        if surrogate.region.allows(row) and surrogate.cost_model.score(None, [level])(row) > -np.inf:
+            return Choice(row[0], level, np.inf, "pair")
+    return None
 
 
 def probe(step: Step, choice: Choice) -> Choice | None:
@@ -42,6 +43,6 @@ def probe(step: Step, choice: Choice) -> Choice | None:
         parted = SUCCESS_POWER * log_complement(surrogate.failures.log_success(features, target))
         return (log_mean(log_improvement(look.mean, look.std, expected)) + parted + np.log(HOPE))[:, None]
 
-    costs = replace(surrogate.cost_model, failures=FailureModel(surrogate.study, surrogate.modelled_runs))
-    other = step.search(gain, "probe", [target], costs=costs)
+    failures = FailureModel(surrogate.study, surrogate.modelled_runs)
+    other = step.search(gain, "probe", [target], costs=replace(surrogate.cost_model, log_success=failures.log_success))
     return other if other.worth > choice.worth else None

@@ -98,7 +98,7 @@ def restart(step: Step, choice: Choice) -> Choice | None:
     restarts = Restart(surrogate, surrogate.posteriors[0])
     least = stall + np.log(1 if step.tolerance else 0.3)
     for gain in restarts.gains(wander=not step.tolerance):
-        other = step.search(gain, "restart", levels, restarts.anchors)
+        other = step.search(gain, "restart", levels, restarts.anchors, restarts.costs)
         # Cheap runs of little worth could go on for ever; a dear one need only beat the alternative.
         if other.worth > (min(least, choice.worth) if other.level == surrogate.target else least):
             return other

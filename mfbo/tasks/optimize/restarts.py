@@ -5,6 +5,7 @@ budget. So the best runs that lie behind a ridge are improved in their own right
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,7 +16,8 @@ from mfbo.acquisition.lookahead import TINY, LookAhead, look_ahead
 from mfbo.arrays import Array
 from mfbo.models import Posterior
 from mfbo.space import Pool
-from mfbo.tasks.costs import LevelGain
+from mfbo.tasks.costs import CostModel, LevelGain
+from mfbo.tasks.failures import TargetFailures
 from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
 
 #: The most basins that are followed at once.
@@ -55,6 +57,15 @@ class Restart:
         )
         self._best = surrogate.means(surrogate.recommendations)[0, 0]
         self.behind = np.maximum(self.incumbents - posterior.mean(features[:1], surrogate.target), TINY)
+
+    @property
+    def costs(self) -> CostModel:
+        """The best basin may lie where only a cheap level fails."""
+        surrogate = self.surrogate
+        if surrogate.narrowed:
+            return surrogate.cost_model
+        failures = TargetFailures(surrogate.study, surrogate.modelled_runs, surrogate.memory.get("success"))
+        return replace(surrogate.cost_model, log_success=failures.log_success)
 
     def gains(self, wander: bool) -> list[LevelGain]:
         """What to try, in order: descend towards the rivals, and then, if allowed to `wander`, look further afield."""

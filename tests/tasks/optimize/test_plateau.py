@@ -6,6 +6,7 @@ from scipy import stats
 
 import mfbo
 from mfbo.space.region import Region
+from mfbo.tasks.optimize.restarts import Restart
 from mfbo.tasks.optimize.surrogate import OptimizationSurrogate
 
 SQUARE = [(0, 1)] * 2
@@ -59,3 +60,10 @@ def test_runs_on_the_plateau_are_still_results():
     best = mfbo.maximize(simulator, SQUARE, x0=BARREN[0], budget=8, seed=0)
     assert best.fun == pytest.approx(2.2, abs=0.01) and best.history["run_status"].eq("ok").all()
     assert best.baseline == 0 and best.cheap_levels_paid is not False
+
+
+def test_a_restart_may_go_where_only_the_cheap_level_is_clipped():
+    surrogate = surrogate_of(LOW[LOW[:, 0] < 0.5][:3])
+    barren, restart = np.array([[0.85, 0.5]]), Restart(surrogate, surrogate.posteriors[0]).costs
+    assert surrogate.cost_model.log_success(barren, 1) < -1
+    assert restart.log_success(barren, 1) == 0 and restart.log_success(barren, 0) < -1
