@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from mfbo.arrays import Array
 from mfbo.fidelities import Fidelities
 from mfbo.gp.exact import LinearPosterior
 from mfbo.gp.fitting import SEARCH_RUNS
@@ -24,7 +23,7 @@ from mfbo.models.search.oblique import Oblique
 from mfbo.models.search.posterior import LinkedPosterior
 from mfbo.models.search.separable import Separable
 from mfbo.models.search.skew import WarpedKriging, groups, likeliest_skews, warped, warps
-from mfbo.space import Pool, Space
+from mfbo.space import Pool
 
 #: Enough that a few of them are unrelated while that is still credible.
 HYPOTHESES = 32
@@ -175,16 +174,11 @@ def _link(
         for _ in range(turns):
             state = state | _hypotheses(evidence, state, rng)
             if options.displace and evidence.informative:
-                estimate = build(displaced, evidence, state).displacement() * _movable(runs.space)
+                estimate = build(displaced, evidence, state).displacement() * runs.space.real[runs.space.owners]
                 before = np.array(state.get("displacement", 0.0))
                 state["displacement"] = (before + DAMPING * (estimate - before)).round(6).tolist()
                 displaced, evidence = weigh(state)
     return build(displaced, evidence, state)
-
-
-def _movable(space: Space) -> Array:
-    """(width,): the features of real numbers."""
-    return np.array([np.isinf(variable.size) for variable in space.variables])[space.owners]
 
 
 def _kriging(
