@@ -151,8 +151,9 @@ def choose(surrogate: OptimizationSurrogate, levels: Sequence[float], tolerance:
     step = Step(surrogate, levels, tolerance, [discount_bounds])
     if paired := pair(step):
         return paired
-    # A narrowed search's recommendation lies where the link may well not hold, so it is not yet a value to beat.
-    gain = ConstrainedAcquisition(surrogate, ExpectedImprovement(), surrogate.narrowed, shortlist(surrogate))
+    # Beside a shunned region the recommendation may well lie inside it, so it is not yet a value to beat.
+    confirming = surrogate.plain and surrogate.shuns
+    gain = ConstrainedAcquisition(surrogate, ExpectedImprovement(), confirming, shortlist(surrogate))
     best = replace(step, weights=[discount_bounds, discount_distance]).search(gain, "search")
     best = probe(step, best) or best
     restarting = restart(step, best)

@@ -139,6 +139,11 @@ class OptimizationSurrogate(Surrogate):
         return bool(self.breakdown and self.breakdown.held)
 
     @property
+    def shuns(self) -> bool:
+        """Whether `failures` keeps the search from some part of the space."""
+        return self.narrowed or not self.modelled_runs.ok.all()
+
+    @property
     def followed(self) -> Sequence[Posterior]:
         """The posteriors that the search follows."""
         return [self.breakdown.held] if self.breakdown and self.breakdown.held else self.fit.outputs
@@ -242,7 +247,7 @@ class OptimizationSurrogate(Surrogate):
         count = self.objective_count
         aims = np.ones((1, 1)) if count == 1 else np.column_stack([np.ones(count), np.eye(count) + 0.02])
         merits = -(self.means(values) / self.spreads) @ aims
-        if not self.limits and self.modelled_runs.ok.all() and not self.narrowed:
+        if not self.limits and not self.shuns:
             return merits
         features = self.study.space.features(values)
         log_feasible = self.log_feasible(features)
