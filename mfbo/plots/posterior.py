@@ -24,7 +24,10 @@ def corner(samples: Array, names: Sequence[str], truth: Array | None = None) -> 
     places = {"left": near, "bottom": near, "right": far, "top": far, "wspace": 0.14, "hspace": 0.14}
     axes = plt.subplots(count, count, figsize=(side, side), squeeze=False, sharex="col", gridspec_kw=places)[1]
     edges = [_edges(column) for column in samples.T]
+    # A few strays would squeeze the rest into a dot.
+    low, high = np.array(edges)[:, [0, -1]].T
     shown = samples[:: len(samples) // 1500 + 1]
+    shown = np.where((low <= shown) & (shown <= high), shown, np.nan)
     for (row, column), ax in np.ndenumerate(axes):
         if column > row:
             ax.set_visible(False)
@@ -48,7 +51,7 @@ def corner(samples: Array, names: Sequence[str], truth: Array | None = None) -> 
 
 
 def _edges(column: Array) -> Array:
-    return np.histogram_bin_edges(column, 36, tuple(np.quantile(column, [0.0005, 0.9995])))
+    return np.histogram_bin_edges(column, 36, tuple(np.quantile(column, [0.002, 0.998])))
 
 
 def _regions(ax: Any, x: Array, y: Array, x_edges: Array, y_edges: Array) -> None:
