@@ -1,6 +1,8 @@
 import numpy as np
+import pytest
 
 from mfbo.plots import reliability, style
+from mfbo.plots.posterior import corner
 from mfbo.plots.slices import MOST_RUNS, Curve, Slice, slices
 
 
@@ -26,3 +28,10 @@ def test_a_slice_shows_the_nearest_runs_and_is_scaled_to_them():
 def test_an_early_wide_interval_does_not_flatten_the_convergence():
     high = np.array([0.5, 1e-4, 1e-6])
     assert reliability.convergence(np.arange(3), high / 2, high / 4, high).get_ylim()[1] < 2e-4
+
+
+def test_a_few_strays_do_not_set_a_corner_plots_axes():
+    samples = np.random.default_rng(0).standard_normal((3000, 2))
+    samples[[0, 3, 6]] = 500
+    pair = corner(samples, ["a", "b"])[1, 0]
+    assert np.abs([pair.get_xlim(), pair.get_ylim()]) == pytest.approx(np.full((2, 2), 3.3), abs=1)
