@@ -60,9 +60,9 @@ class Restart:
 
     @property
     def costs(self) -> CostModel:
-        """The best basin may lie where only a cheap level fails."""
+        """The best basin may lie where only a cheap level is clipped."""
         surrogate = self.surrogate
-        if surrogate.narrowed:
+        if surrogate.narrowed or surrogate.modelled_runs is surrogate.runs:
             return surrogate.cost_model
         failures = TargetFailures(surrogate.study, surrogate.modelled_runs, surrogate.memory.get("success"))
         return replace(surrogate.cost_model, log_success=failures.log_success)
