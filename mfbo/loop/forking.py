@@ -51,6 +51,12 @@ class Template:
         with theirs:
             self.process.start()
         self._count = 0
+        #: It holds each worker's connection open, so one that closes tells of its death before the system does.
+        self.hung_up = False
+
+    @property
+    def alive(self) -> bool:
+        return not self.hung_up and self.process.is_alive()
 
     def fork(self) -> "ForkedWorker":
         self._count += 1
@@ -82,6 +88,7 @@ class ForkedWorker:
         try:
             result, error = self._connection.recv()
         except Exception:
+            self._template.hung_up = True
             raise BrokenExecutor("Its connection was lost.") from None
         if error is not None:
             raise error

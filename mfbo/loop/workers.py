@@ -200,7 +200,7 @@ class Processes(Borrowed):
         limits = {} if any(map(os.environ.get, THREAD_VARIABLES)) else dict.fromkeys(THREAD_VARIABLES, share)
         if not FORKS:
             return loky.ProcessPoolExecutor(1, initializer=job.settle, initargs=(self.job, os.getpid()), env=limits)
-        if self._template is None or not self._template.process.is_alive():
+        if self._template is None or not self._template.alive:
             self._template = Template(self.job, limits)
         return self._template.fork()
 

@@ -86,23 +86,28 @@ def test_an_interruption_ends_busy_workers_and_their_programs(sweep, tmp_path):
 
 
 @linux
-def test_a_study_outlives_the_template_of_its_workers_and_names_a_signal(sweep):
-    planned = sweep(budget=12).run().history["x0"].tolist()
+@pytest.mark.parametrize("lingers", [False, True])
+def test_a_study_outlives_the_template_of_its_workers_and_names_a_signal(sweep, tmp_path, monkeypatch, lingers):
+    planned, replaced = sweep(budget=12).run().history["x0"].tolist(), tmp_path / "replaced"
+    if lingers:
+        # On a busy machine a process closes its connections well before it can be reaped.
+        monkeypatch.setattr("loky.backend.process.LokyProcess.is_alive", lambda _: True)
 
     def simulator(x):
         if x[0] == planned[0]:
             os.kill(os.getpid(), signal.SIGTERM)
         if x[0] == planned[1]:
-            time.sleep(0.5)
+            while not replaced.exists():
+                time.sleep(0.01)
             os.kill(os.getppid(), signal.SIGKILL)
             os._exit(1)
+        replaced.touch()
         time.sleep(0.1)
         return 1.0
 
     history = sweep(simulator, budget=12).run(workers=2).history.set_index("run_id").sort_index()
     assert "signal 15" in history["run_reason"][0]
-    assert history["run_status"][1] == "failed"
-    assert (history["run_status"] == "ok").sum() >= 8
+    assert history["run_status"].tolist() == ["failed"] * 2 + ["ok"] * 10
 
 
 def test_a_slow_run_does_not_hold_up_the_other_workers(sweep):
