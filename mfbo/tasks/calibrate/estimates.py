@@ -18,6 +18,10 @@ from mfbo.tasks.study import Study
 
 #: An emulator that can move a posterior mean by more standard deviations than this is too uncertain.
 TOO_UNCERTAIN = 0.3
+#: So is one whose error multiplies a standard deviation by more than this.
+TOO_WIDE = 1.5
+#: Strays lie where the emulator's doubt is so many nats above what it is for all but this share of the posterior.
+STRAY_DOUBT, STRAY_SHARE = 2.0, 0.02
 TOO_SHORT = "The chains have not converged: they have made {} steps"
 
 
@@ -38,19 +42,36 @@ class ParameterDraws:
         return ParameterDraws(np.empty((1, 0, problem.dim)), warnings=(f"There are no samples. {why}",))
 
 
+def _without_strays(surrogate: CalibrationSurrogate, rng: np.random.Generator) -> Array:
+    """Draws that leave out regions whose small mass is only the emulator's ignorance.
+
+    That mass is the slight chance of another mode. Far from a narrow posterior, it would be most of the variance.
+    """
+    particles = surrogate.particles(400 + 50 * surrogate.problem.dim)
+    doubt = surrogate.doubt(particles)
+    most = float(np.quantile(doubt, 1 - STRAY_SHARE, method="lower")) + STRAY_DOUBT
+    return sample_ensemble(lambda z: surrogate.log_likelihood(z, most_doubt=most), particles[doubt <= most], rng)
+
+
 def from_emulator(surrogate: CalibrationSurrogate) -> ParameterDraws:
     study, problem = surrogate.study, surrogate.problem
     if not surrogate.modelled:
         return ParameterDraws.nothing(problem)
     rng = study.rng("posterior")
-    draws = sample_ensemble(surrogate.log_likelihood, surrogate.particles(400 + 50 * problem.dim), rng)
+    draws = _without_strays(surrogate, rng)
     flat = draws.reshape(-1, problem.dim)
-    error = surrogate.error(rng.permutation(flat)[:128])
+    few = rng.permutation(flat)[:128]
+    error = surrogate.error(few)
     runs, warnings = surrogate.target_runs, []
     if error > TOO_UNCERTAIN or runs < 3:
         warnings.append(
             f"The emulator is too uncertain: after {runs} runs at the target level, its error can move the means by "
             f"{error:.2g} standard deviations, and it widens the intervals. Raise the budget."
+        )
+    elif (widening := (flat.std(axis=0) / np.maximum(surrogate.spread(few), 1e-300)).max()) > TOO_WIDE:
+        warnings.append(
+            f"The emulator is too uncertain: after {runs} runs at the target level, its error makes a standard "
+            f"deviation {widening:.2g} times as large. Raise the budget."
         )
     left_out = float(np.linalg.norm(np.sqrt(surrogate.components.remainder) / surrogate.components.noise))
     if left_out > 1:

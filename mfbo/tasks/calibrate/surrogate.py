@@ -163,12 +163,20 @@ class CalibrationSurrogate(Surrogate):
         blocks = (self._variances(z[start : start + size]) for start in range(0, len(z), size))
         return joined((np.tensordot(1 / v, self._products, 1), np.log(v).sum(axis=1)) for v in blocks)
 
-    def log_likelihood(self, z: Array, inflation: float = 1.0) -> Array:
-        """With the emulator's standard deviations multiplied by `inflation`, and no density where the target fails."""
+    def doubt(self, z: Array) -> Array:
+        """(n,): what a run at each point would tell about the measurements, in nats."""
+        return _nats(self.predicted(self.problem.features(z))[1])
+
+    def log_likelihood(self, z: Array, inflation: float = 1.0, most_doubt: float = np.inf) -> Array:
+        """With the emulator's standard deviations multiplied by `inflation`.
+
+        There is no density where the target fails, or the `doubt` is above `most_doubt`.
+        """
         features = self.problem.features(z)
         mean, variance = self.predicted(features)
         gram, log_size = self._gram(z)
         values = _log_marginal(*self.components.bounded(mean, inflation**2 * variance), gram) - 0.5 * log_size
+        values[_nats(variance) > most_doubt] = -np.inf
         return np.nan_to_num(values + self.failures.log_success(features, self.target), nan=-1e250, neginf=-1e250)
 
     def _modes(self, inflation: float) -> GaussianMixture:
@@ -206,15 +214,28 @@ class CalibrationSurrogate(Surrogate):
         It is a typical shift of the worst coordinate, in the standard deviations of the samples `z`. With errors
         far above the noise each function singles out one sample, so it levels off near 1.
         """
+        shifts = (self._plausible_weights(z) @ z - z.mean(axis=0)) / np.maximum(z.std(axis=0), 1e-300)
+        return float(np.quantile(np.abs(shifts), 0.68, axis=0).max())
+
+    def spread(self, z: Array) -> Array:
+        """(dim,): the posterior's standard deviations under a typical one of those functions, from the samples `z`."""
+        weights = self._plausible_weights(z)
+        squares = (z - (weights @ z)[:, None]) ** 2
+        return np.sqrt(np.median(np.einsum("fn,fnd->fd", weights, squares), axis=0))
+
+    def _plausible_weights(self, z: Array) -> Array:
+        """(functions, n): the weights that turn the samples `z` into the posterior of each plausible function."""
         features, variances = self.problem.features(z), self._variances(z)
         draws = self.fit.sample(features, self.target, 32, self.study.rng("error"))
         # Roughness may hide a trend across the whole posterior, so it is not averaged away.
         draws += np.sqrt(self._roughness) * self.study.rng("roughness").standard_normal((len(draws), 1, draws.shape[2]))
         base = self.log_likelihood(z) + 0.5 * np.log(variances).sum(axis=1)
         base -= self.failures.log_success(features, self.target)
-        weights = [normalised(-0.5 * (self.residuals(draw) ** 2 / variances).sum(axis=1) - base) for draw in draws]
-        shifts = (np.array(weights) @ z - z.mean(axis=0)) / np.maximum(z.std(axis=0), 1e-300)
-        return float(np.quantile(np.abs(shifts), 0.68, axis=0).max())
+        return np.array([normalised(-0.5 * (self.residuals(f) ** 2 / variances).sum(axis=1) - base) for f in draws])
+
+
+def _nats(variances: Array) -> Array:
+    return 0.5 * np.log1p(variances).sum(axis=1)
 
 
 def _log_marginal(mean: Array, variance: Array, gram: Array) -> Array:
