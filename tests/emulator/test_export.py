@@ -100,8 +100,11 @@ def test_outputs_of_any_size_each_keep_their_accuracy(path):
 
 
 def test_an_output_that_spans_decades_keeps_its_small_values(path):
-    data = mfbo.Data.from_arrays([LOW], [-np.exp(5 * wave(LOW))])
-    exported, expected = assert_agrees(mfbo.fit(data, space=SQUARE), path)
+    emulator = mfbo.fit(mfbo.Data.from_arrays([LOW], [-np.exp(5 * wave(LOW))]), space=SQUARE)
+    assert emulator.export(path) < 0.01
+    exported, expected = run(path, NEW)[0], emulator.predict(NEW).mean
+    # The mean's curvature jumps at its knee, so the fit settles for a share of the range.
+    assert np.abs(exported - expected).max() < 0.005 * np.ptp(expected)
     np.testing.assert_allclose(exported, expected, rtol=0.05)
 
 
